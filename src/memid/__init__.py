@@ -1,0 +1,21 @@
+"""Influence diagrams with memory states."""
+
+from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
+from memid.model.diagram import InfluenceDiagram
+from memid.model.nodes import Node
+from memid.model.policy import Policy
+from memid.model.solution import Solution
+from memid.model.strategy import Strategy
+
+__all__ = [
+    "FormatError",
+    "InfluenceDiagram",
+    "MemidError",
+    "MemidWarning",
+    "ModelError",
+    "Node",
+    "Policy",
+    "Solution",
+    "Strategy",
+    "TooLargeError",
+]

@@ -1,0 +1,62 @@
+"""The errors and the warning that memid raises."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Iterable
+
+
+class MemidError(Exception):
+    """The base class of memid's errors."""
+
+
+class ModelError(MemidError, ValueError):
+    """A diagram, a strategy, evidence or an option is not valid."""
+
+
+class FormatError(MemidError, ValueError):
+    """A file is malformed, or holds something that the other side cannot represent."""
+
+
+class TooLargeError(MemidError):
+    """The work would pass a stated limit, and was refused before its memory was allocated."""
+
+
+class MemidWarning(UserWarning):
+    """There is a result, but it rests on an assumption or a repair that deserves a look."""
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Quote names for a message, leaving out all but the first few.
+
+    >>> listed("abc", most=2)
+    "'a', 'b' and 1 more"
+    """
+    items = list(names)
+    text = ", ".join(repr(item) for item in items[:most]) or "none"
+    return text if len(items) <= most else f"{text} and {len(items) - most} more"
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Return the end of a message about an unknown name: the nearest choice, or the choices.
+
+    >>> suggest("Wett", ["dry", "wet"])
+    "did you mean 'wet'?"
+    """
+    known = list(choices)
+    folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"choose from {listed(known)}."
+
+
+def format_bytes(count: int) -> str:
+    """Write a number of bytes for people, however large it is.
+
+    >>> format_bytes(3 * 2**29), format_bytes(10**400)
+    ('1.5 GiB', '10^400 bytes')
+    """
+    for power, unit in enumerate(["bytes", "KiB", "MiB", "GiB", "TiB", "PiB"]):
+        if count < 1000 * 1024**power:
+            return f"{count / 1024**power:.3g} {unit}"
+    return f"10^{math.log10(count):.0f} bytes"

@@ -1,0 +1,1 @@
+"""Exact inference: plan once from the structure, then propagate arrays."""

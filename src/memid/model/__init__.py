@@ -1,0 +1,1 @@
+"""Diagrams, policies, strategies and solutions, as plain values."""

@@ -1,0 +1,80 @@
+"""What each decision knows, without storing the quadratic arcs of no-forgetting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memid.model.nodes import Mask, Node
+
+if TYPE_CHECKING:
+    from memid.model.diagram import InfluenceDiagram
+
+
+class Information:
+    """The information sets of a diagram's decision and memory nodes.
+
+    The nodes fall into chains, along which nothing is forgotten: one for each agent or, in a
+    LIMID, one for each node. Only what is new at each step of a chain is stored.
+
+    Attributes
+    ----------
+    chains : list of list of str
+    new : dict
+        For each node, what it knows and the one before it did not: the paper's I_i minus
+        I_(i-1), which includes that previous decision.
+    """
+
+    def __init__(self, diagram: InfluenceDiagram) -> None:
+        self._diagram = diagram
+        self.new: dict[str, tuple[str, ...]] = {}
+        self._place: dict[str, tuple[int, dict[str, int]]] = {}
+        chains: dict[str | None, tuple[list[str], dict[str, int]]] = {}
+        for node in diagram.nodes:
+            if not node.has_policy:
+                continue
+            owner = node.agent if diagram.no_forgetting else node.name
+            chain, first_seen = chains.setdefault(owner, ([], {}))
+            new = diagram._in_order({*node.parents, *chain[-1:]}.difference(first_seen))
+            first_seen.update(dict.fromkeys(new, len(chain)))
+            self.new[node.name] = new
+            self._place[node.name] = (len(chain), first_seen)
+            chain.append(node.name)
+        self.chains = [chain for chain, _ in chains.values()]
+
+    def knows(self, name: str, other: str) -> bool:
+        """Whether the node `name` knows the state of `other`."""
+        step, first_seen = self._place[name]
+        return first_seen.get(other, step + 1) <= step
+
+    def known(self, name: str) -> tuple[str, ...]:
+        """Return a node's information set: its parents in a LIMID, else in order of addition."""
+        if not self._diagram.no_forgetting:
+            return self._diagram[name].parents
+        step, first_seen = self._place[name]
+        return self._diagram._in_order(other for other, seen in first_seen.items() if seen <= step)
+
+
+def constraint(node: Node) -> tuple[tuple[str, ...], Mask | None]:
+    """Return the parents on which a node's allowed actions vary, and the mask over just those."""
+    mask = node.allowed
+    if mask is None or mask.all():
+        return (), None
+    varies = [bool((mask != mask.take([0], axis)).any()) for axis in range(len(node.parents))]
+    parents = tuple(parent for parent, kept in zip(node.parents, varies, strict=True) if kept)
+    return parents, mask[tuple(slice(None) if kept else 0 for kept in varies)]
+
+
+def allowed_over(node: Node, parents: Sequence[str]) -> Mask | None:
+    """Return a node's mask, laid out to broadcast against a policy over `parents`.
+
+    `parents` must include those on which the mask varies. None means that all is allowed.
+    """
+    varying, mask = constraint(node)
+    if mask is None:
+        return None
+    order = [varying.index(parent) for parent in parents if parent in varying]
+    absent = [axis for axis, parent in enumerate(parents) if parent not in varying]
+    return np.expand_dims(mask.transpose([*order, len(order)]), tuple(absent))

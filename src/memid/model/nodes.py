@@ -1,0 +1,137 @@
+"""Nodes: immutable records of a name, its states, its parents and its table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memid.errors import ModelError, TooLargeError, listed, suggest
+
+Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+Kind: TypeAlias = Literal["chance", "decision", "memory", "utility"]
+
+MAX_STATES = 1_000_000
+
+
+class ArrayRecord:
+    """A base for frozen dataclasses whose arrays compare by value and stay read-only."""
+
+    def _values(self) -> list[Any]:
+        return [getattr(self, f.name) for f in fields(self) if f.compare]  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        return all(
+            np.array_equal(a, b)
+            if isinstance(a, np.ndarray) or isinstance(b, np.ndarray)
+            else a == b
+            for a, b in zip(self._values(), other._values(), strict=True)
+        )
+
+    def __hash__(self) -> int:
+        return hash(tuple(value for value in self._values() if isinstance(value, str)))
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
+@dataclass(frozen=True, eq=False)
+class Node(ArrayRecord):
+    """One node of a diagram, as `InfluenceDiagram`'s ``add_*`` methods make it.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"chance", "decision", "memory", "utility"}
+    states : tuple of str
+        A decision's states are its actions. A utility has none.
+    parents : tuple of str
+        As declared; `InfluenceDiagram.information` adds what no-forgetting implies.
+    table : ndarray or None
+        Read-only, with one axis for each parent and, for a chance node, a last one for its
+        states. None for decision and memory nodes, and until a table is given.
+    agent : str or None
+        Who takes the decision or keeps the memory. None is the default agent.
+    allowed : ndarray of bool or None
+        A decision's permitted actions, over its parents and then its actions.
+    """
+
+    name: str
+    kind: Kind
+    states: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()
+    table: Array | None = field(default=None, repr=False)
+    agent: str | None = None
+    allowed: Mask | None = field(default=None, repr=False)
+
+    @property
+    def has_policy(self) -> bool:
+        """Whether a strategy gives this node its table: true for decision and memory nodes."""
+        return self.kind in ("decision", "memory")
+
+
+def state_names(node: str, states: int | Iterable[str]) -> tuple[str, ...]:
+    """Check a node's states. A count n gives "0" to "n-1"."""
+    if isinstance(states, Integral) and not isinstance(states, bool):
+        if int(states) > MAX_STATES:
+            raise TooLargeError(
+                f"Node {node!r}: {states:,} states are more than the limit of {MAX_STATES:,}; "
+                "use fewer."
+            )
+        names = tuple(str(index) for index in range(states))
+    else:
+        names = name_list(f"Node {node!r}: states", states)
+    if not names:
+        raise ModelError(f"Node {node!r} has no states; give it at least one.")
+    return names
+
+
+def name_list(what: str, names: object) -> tuple[str, ...]:
+    """Check that `names` is an ordered collection of distinct strings."""
+    if isinstance(names, str):
+        raise ModelError(f"{what} must be a list of names, not one string; write [{names!r}].")
+    if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
+        reason = "a set has no order" if isinstance(names, Set) else f"got {names!r}"
+        raise ModelError(f"{what} must be a list of names ({reason}); pass a list.")
+    items = tuple(names)
+    for item in items:
+        if not isinstance(item, str):
+            text = item.name if isinstance(item, Node) else str(item)
+            raise ModelError(f"{what} must be strings; write {text!r} in place of {item!r}.")
+    if len(set(items)) < len(items):
+        repeated = [name for name, count in Counter(items).items() if count > 1]
+        raise ModelError(f"{what} list {listed(repeated)} more than once; keep one of each.")
+    return tuple(str(item) for item in items)
+
+
+def state_index(node: str, states: Sequence[str], state: object) -> int:
+    """Return the position of a state. A whole number stands for its name, never for a position."""
+    try:
+        return states.index(str(state) if isinstance(state, Integral) else state)
+    except ValueError:
+        raise ModelError(
+            f"Node {node!r} has no state {state!r}; {suggest(state, states)}"
+        ) from None
+
+
+def unused_name(name: str, taken: Set[str]) -> str:
+    """Return `name`, with the first suffix ``_2``, ``_3``, ... that keeps it out of `taken`."""
+    candidate, suffix = name, 1
+    while candidate in taken:
+        suffix += 1
+        candidate = f"{name}_{suffix}"
+    return candidate

@@ -1,0 +1,53 @@
+"""Checks for the option values that many functions take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import TypeAlias
+
+import numpy as np
+
+from memid.errors import ModelError, suggest
+
+Seed: TypeAlias = "int | np.random.Generator | np.random.SeedSequence | None"
+
+DEFAULT_MAX_BYTES = 2 * 2**30
+
+
+def whole_number(name: str, value: object, *, least: int = 1) -> int:
+    """Check that an option is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def real_number(name: str, value: object, *, positive: bool = False) -> float:
+    """Check that an option is a finite number, and not negative or, if `positive`, not zero."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not math.isfinite(number) or number < 0 or (positive and number == 0):
+        wanted = "above 0" if positive else "of at least 0"
+        raise ModelError(f"{name} must be a finite number {wanted}, not {value!r}.")
+    return number
+
+
+def byte_limit(max_bytes: object) -> int:
+    """Check `max_bytes`, which may be written as a float such as ``4e9``."""
+    return int(real_number("max_bytes", max_bytes, positive=True))
+
+
+def one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    """Check that an option is one of its named values."""
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(f"Unknown {name} {value!r}; {suggest(value, choices)}")
+
+
+def generator(rng: Seed) -> np.random.Generator:
+    """Turn a seed into a generator. None draws a fresh seed from the operating system."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"rng must be a whole number of at least 0 or a numpy.random.Generator, not {rng!r}."
+        ) from None

@@ -1,0 +1,127 @@
+"""A policy: what one decision or memory node does in each situation."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from memid.errors import ModelError
+from memid.model.nodes import Array, ArrayRecord, Kind, Mask
+from memid.model.tables import EXACT, Axes
+
+Situation: TypeAlias = Mapping[str, str] | Sequence[str]
+
+PRINTED_ROWS = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy(ArrayRecord):
+    """The table of one decision or memory node. Policies come from a `Strategy`.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"decision", "memory"}
+    states : tuple of str
+        The actions, or the memory states.
+    parents : tuple of str
+        What the policy looks at, which may be less than the node knows.
+    parent_states : tuple of tuple of str
+    table : ndarray
+        Read-only probabilities, with one axis for each parent and a last one for `states`.
+    agent : str or None
+    reachable : ndarray of bool or None
+        For each situation, whether it can occur under the strategy. Solvers fill it in.
+        It plays no part in comparisons.
+
+    Examples
+    --------
+    >>> import memid
+    >>> d = memid.InfluenceDiagram()
+    >>> d.add_chance("sky", ["clear", "grey"])
+    >>> d.add_decision("umbrella", ["take", "leave"], parents=["sky"])
+    >>> policy = memid.Strategy(d, {"umbrella": {"clear": "leave", "grey": [0.8, 0.2]}})["umbrella"]
+    >>> policy.action(sky="clear"), policy.probabilities(sky="grey")
+    ('leave', {'take': 0.8, 'leave': 0.2})
+    >>> print(policy)
+    sky   | umbrella
+    ------+--------------------
+    clear | leave
+    grey  | take 0.8, leave 0.2
+    """
+
+    name: str
+    kind: Kind
+    states: tuple[str, ...]
+    parents: tuple[str, ...]
+    parent_states: tuple[tuple[str, ...], ...]
+    table: Array
+    agent: str | None = None
+    reachable: Mask | None = field(default=None, compare=False)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether every situation has one certain action."""
+        return bool(np.count_nonzero(self.table) * len(self.states) == self.table.size)
+
+    def probabilities(
+        self, situation: Situation | None = None, /, **states: str
+    ) -> dict[str, float]:
+        """Return each action's probability in a situation.
+
+        Give the parents' states by keyword, as a mapping, or as a tuple in order. Nodes that are
+        not among `parents` are ignored, since the policy does not look at them.
+        """
+        axes = Axes(self.name, self.parents, self.parent_states, self.states)
+        if situation is None or isinstance(situation, Mapping):
+            situation = {**(situation or {}), **states}
+        elif states:
+            raise ModelError(
+                f"Node {self.name!r}: give the situation in order or by name, not both."
+            )
+        row = self.table[axes.index(situation)]
+        return dict(zip(self.states, row.tolist(), strict=True))
+
+    def action(self, situation: Situation | None = None, /, **states: str) -> str:
+        """Return the action in a situation, given as for `probabilities`."""
+        row = self.probabilities(situation, **states)
+        best = max(row, key=row.__getitem__)
+        if row[best] < 1 - EXACT:
+            raise ModelError(
+                f"Node {self.name!r} chooses at random here ({_describe(row)}); use "
+                "probabilities(), or Strategy.play() to draw an action."
+            )
+        return best
+
+    def rows(self) -> Iterator[tuple[tuple[str, ...], str, bool]]:
+        """Yield each situation, a description of what is done in it, and whether it can occur."""
+        situations = itertools.product(*self.parent_states)
+        for index, situation in zip(np.ndindex(self.table.shape[:-1]), situations, strict=True):
+            row = dict(zip(self.states, self.table[index].tolist(), strict=True))
+            yield situation, _describe(row), self.reachable is None or bool(self.reachable[index])
+
+    def __str__(self) -> str:
+        lines: list[tuple[str, ...]] = [(*self.parents, self.name)]
+        for situation, choice, reachable in itertools.islice(self.rows(), PRINTED_ROWS):
+            lines.append((*situation, choice if reachable else f"{choice} (unreachable)"))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        text = [" | ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        text.insert(1, "-+-".join("-" * width for width in widths))
+        if (hidden := math.prod(self.table.shape[:-1]) - PRINTED_ROWS) > 0:
+            text.append(f"... and {hidden:,} more rows; rows() yields them all")
+        return "\n".join(text)
+
+    def __repr__(self) -> str:
+        return f"<Policy for {self.name!r} given ({', '.join(self.parents)})>"
+
+
+def _describe(row: dict[str, float]) -> str:
+    possible = {state: probability for state, probability in row.items() if probability > 0}
+    if len(possible) == 1:
+        return next(iter(possible))
+    return ", ".join(f"{state} {probability:.3g}" for state, probability in possible.items())

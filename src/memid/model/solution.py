@@ -1,0 +1,88 @@
+"""What a solver returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from memid.model.diagram import InfluenceDiagram
+from memid.model.strategy import Strategy
+
+Status: TypeAlias = Literal["optimal", "converged", "limit", "interrupted"]
+
+SUMMARISED_POLICIES = 12
+
+_MEANING = {
+    "optimal": "proved",
+    "converged": "the solver found no further gain, which is no proof",
+    "limit": "stopped before it converged",
+    "interrupted": "the best strategy so far",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Solution:
+    """A strategy, its value, and how good that value is known to be.
+
+    Attributes
+    ----------
+    diagram : InfluenceDiagram
+        The diagram that the strategy is for, memory nodes included.
+    strategy : Strategy
+    expected_utility : float
+        The exact value of `strategy`, in the diagram's units.
+    upper_bound : float
+        No strategy for the diagram that was passed to `solve` is worth more.
+    status : {"optimal", "converged", "limit", "interrupted"}
+        Only "optimal" is a proof. "limit" means that steps or time ran out.
+    method : str
+        The method that found the strategy.
+    history : tuple of float
+        The expected utility of the returned run, step by step. It ends at `expected_utility`.
+    restart_values : tuple of float
+        The value that each restart reached.
+    notes : tuple of str
+        What the solver chose, in sentences.
+    """
+
+    diagram: InfluenceDiagram
+    strategy: Strategy
+    expected_utility: float
+    upper_bound: float
+    status: Status
+    method: str
+    history: tuple[float, ...] = ()
+    restart_values: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def gap(self) -> float:
+        """The most that any other strategy could gain: `upper_bound` minus `expected_utility`."""
+        return self.upper_bound - self.expected_utility
+
+    def summary(self) -> str:
+        """Describe the value, the gap, the solver's choices and what each decision looks at."""
+        share = f", {self.gap / abs(self.upper_bound):.2%} of the bound" if self.upper_bound else ""
+        lines = [
+            f"Expected utility: {self.expected_utility:.8g}",
+            f"Upper bound:      {self.upper_bound:.8g} (gap {self.gap:.3g}{share})",
+            f"Status:           {self.status} ({_MEANING[self.status]})",
+            f"Method:           {self.method}",
+            *self.notes,
+        ]
+        for policy in list(self.strategy.values())[:SUMMARISED_POLICIES]:
+            verb = (
+                "sees" if policy.kind == "decision" else f"({len(policy.states)} states) remembers"
+            )
+            lines.append(f"  {policy.name} {verb} {', '.join(policy.parents) or 'nothing'}")
+        if len(self.strategy) > SUMMARISED_POLICIES:
+            lines.append(f"  ... and {len(self.strategy) - SUMMARISED_POLICIES:,} more policies")
+        return "\n".join(lines)
+
+    __str__ = summary
+
+    def __repr__(self) -> str:
+        return (
+            f"<Solution: expected utility {self.expected_utility:.8g}, "
+            f"upper bound {self.upper_bound:.8g}, {self.status}>"
+        )

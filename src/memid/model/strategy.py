@@ -1,0 +1,254 @@
+"""A strategy: one policy for every decision and memory node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+
+import numpy as np
+
+from memid.errors import ModelError, listed, suggest
+from memid.model import sharing, tables
+from memid.model.diagram import InfluenceDiagram
+from memid.model.episode import Episode
+from memid.model.information import Information, allowed_over, constraint
+from memid.model.nodes import Array, Mask, Node, name_list
+from memid.model.options import Seed
+from memid.model.policy import Policy
+from memid.model.tables import TableLike, axes_of
+
+PRINTED_POLICIES = 20
+
+
+class Strategy(Mapping[str, Policy]):
+    """An immutable mapping from the names of decision and memory nodes to their policies.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram
+    policies : mapping
+        For each decision and memory node, a `Policy` or a table in any form that
+        `InfluenceDiagram.add_chance` takes. One action's name means "always this". Nodes that
+        share a policy need one entry between them.
+    parents : mapping, optional
+        The axes of a table, where they are not the node's declared parents. A policy may look at
+        anything that its node knows.
+
+    Examples
+    --------
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("sky", ["clear", "grey"], table=[0.6, 0.4])
+    >>> d.add_decision("umbrella", ["take", "leave"], parents=["sky"])
+    >>> strategy = Strategy(d, {"umbrella": lambda sky: "take" if sky == "grey" else "leave"})
+    >>> strategy.play().act(sky="grey")
+    'take'
+    """
+
+    def __init__(
+        self,
+        diagram: InfluenceDiagram,
+        policies: Mapping[str, Policy | TableLike],
+        *,
+        parents: Mapping[str, Iterable[str]] | None = None,
+    ) -> None:
+        if not isinstance(policies, Mapping):
+            raise ModelError("A strategy needs a mapping from the names of decisions to policies.")
+        parents = parents or {}
+        nodes = {node.name: node for node in diagram.nodes if node.has_policy}
+        for name in (*policies, *parents):
+            if name not in nodes:
+                raise ModelError(
+                    f"The strategy has a policy for {name!r}, which is no decision or memory node "
+                    f"of this diagram. Use a solution's strategy with its .diagram, or "
+                    f"{suggest(name, nodes)}"
+                )
+        given = {
+            name: _policy(diagram, nodes[name], table, parents.get(name))
+            for name, table in policies.items()
+        }
+        donors = {diagram.group(name)[0]: policy for name, policy in given.items()}
+        for name, node in nodes.items():
+            if name not in given:
+                donor = donors.get(diagram.group(name)[0])
+                if donor is None:
+                    raise ModelError(f"The strategy has no policy for {name!r}; add one.")
+                axes = parents.get(name, _counterparts(diagram, donor, name))
+                given[name] = _policy(diagram, node, donor.table, axes)
+        self._policies = {name: given[name] for name in nodes}
+        self._observable = _chance_states(diagram)
+        _check(diagram, self._policies)
+
+    @classmethod
+    def uniform(cls, diagram: InfluenceDiagram) -> Strategy:
+        """Return the strategy that picks among the allowed actions at random."""
+        nodes = [node for node in diagram.nodes if node.has_policy]
+        by_row = {diagram.group(name)[0] for rows in diagram.shared_rows for name, _ in rows}
+        parents, policies = {}, {}
+        for node in nodes:
+            whole = diagram.group(node.name)[0] in by_row
+            parents[node.name] = node.parents if whole else constraint(node)[0]
+            mask = allowed_over(node, parents[node.name])
+            weights = np.ones(axes_of(diagram, node.name, parents[node.name]).shape)
+            weights *= True if mask is None else mask
+            policies[node.name] = weights / weights.sum(axis=-1, keepdims=True)
+        return cls(diagram, policies, parents=parents)
+
+    @property
+    def observable(self) -> Mapping[str, tuple[str, ...]]:
+        """The states of the diagram's chance nodes, against which `play` checks observations."""
+        return MappingProxyType(self._observable)
+
+    def play(self, *, agent: str | None = None, rng: Seed = 0) -> Episode:
+        """Start acting by this strategy, step by step, with the memory kept for you.
+
+        Parameters
+        ----------
+        agent : str, optional
+            Play only this agent's decisions. By default, play all of them in order.
+        rng : int or numpy.random.Generator
+            Draws the actions of stochastic policies.
+        """
+        return Episode(self._policies, self._observable, agent, rng)
+
+    def __getitem__(self, name: str) -> Policy:
+        if name not in self._policies:
+            raise KeyError(f"The strategy has no policy for {name!r}; {suggest(name, self)}")
+        return self._policies[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._policies
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._policies)
+
+    def __len__(self) -> int:
+        return len(self._policies)
+
+    def __repr__(self) -> str:
+        return f"<Strategy for {listed(self)}>"
+
+    def __str__(self) -> str:
+        parts = [str(policy) for policy in list(self.values())[:PRINTED_POLICIES]]
+        if len(self) > PRINTED_POLICIES:
+            parts.append(f"... and {len(self) - PRINTED_POLICIES:,} more policies")
+        return "\n\n".join(parts) or "(no decisions)"
+
+
+def assemble(policies: Iterable[Policy], observable: Mapping[str, tuple[str, ...]]) -> Strategy:
+    """Make a strategy from policies that are known to be valid, in the order of their nodes."""
+    strategy = Strategy.__new__(Strategy)
+    strategy._policies = {policy.name: policy for policy in policies}
+    strategy._observable = dict(observable)
+    return strategy
+
+
+def from_tables(
+    diagram: InfluenceDiagram,
+    parents: Mapping[str, tuple[str, ...]],
+    policies: Mapping[str, Array],
+    reachable: Mapping[str, Mask] | None = None,
+) -> Strategy:
+    """Wrap a solver's tables, which it hands over and which need no checks."""
+    return assemble(
+        (
+            _wrap(
+                diagram,
+                node,
+                parents[node.name],
+                policies[node.name],
+                (reachable or {}).get(node.name),
+            )
+            for node in diagram.nodes
+            if node.has_policy
+        ),
+        _chance_states(diagram),
+    )
+
+
+def _chance_states(diagram: InfluenceDiagram) -> dict[str, tuple[str, ...]]:
+    return {node.name: node.states for node in diagram.nodes if node.kind == "chance"}
+
+
+def _wrap(
+    diagram: InfluenceDiagram,
+    node: Node,
+    parents: tuple[str, ...],
+    table: Array,
+    reachable: Mask | None = None,
+) -> Policy:
+    states = tuple(diagram[parent].states for parent in parents)
+    return Policy(node.name, node.kind, node.states, parents, states, table, node.agent, reachable)
+
+
+def _policy(
+    diagram: InfluenceDiagram, node: Node, table: Policy | TableLike, parents: Iterable[str] | None
+) -> Policy:
+    if isinstance(table, Policy):
+        policy = _wrap(diagram, node, table.parents, table.table)
+        if (policy.states, policy.parent_states) != (table.states, table.parent_states):
+            raise ModelError(
+                f"The policy for {node.name!r} was made for other states of it or of its parents; "
+                "use it with the diagram that it was made for."
+            )
+        return policy
+    if parents is None:
+        constant = isinstance(table, str) and len(diagram.group(node.name)) == 1
+        parents = () if constant and not diagram.shared_rows else node.parents
+    axes = axes_of(
+        diagram, node.name, name_list(f"The parents of the policy for {node.name!r}", parents)
+    )
+    return _wrap(diagram, node, axes.parents, tables.probabilities(axes, table))
+
+
+def _counterparts(diagram: InfluenceDiagram, policy: Policy, name: str) -> tuple[str, ...]:
+    """Return what `name` looks at when it uses the `policy` of another member of its group."""
+    theirs, ours = diagram[policy.name].parents, diagram[name].parents
+    if not set(policy.parents) <= set(theirs):
+        theirs, ours = diagram.information(policy.name), diagram.information(name)
+    matches = dict(zip(theirs, ours, strict=False))
+    if len(theirs) != len(ours) or not set(policy.parents) <= set(matches):
+        raise ModelError(
+            f"Nodes {policy.name!r} and {name!r} share a policy, but do not know matching things; "
+            "give the policy over their declared parents."
+        )
+    return tuple(matches[parent] for parent in policy.parents)
+
+
+def _check(diagram: InfluenceDiagram, policies: Mapping[str, Policy]) -> None:
+    """Check that policies use only what is known, do only what is allowed, and keep the ties."""
+    information = Information(diagram)
+    for name, policy in policies.items():
+        if unknown := [parent for parent in policy.parents if not information.knows(name, parent)]:
+            raise ModelError(
+                f"The policy for {name!r} looks at {listed(unknown)}, which that node does not "
+                "know; make it a parent, or leave it out of the policy."
+            )
+        _check_allowed(diagram, policy)
+    for group in diagram.groups:
+        if group[0] in policies:
+            if len({policies[name].table.shape for name in group}) > 1:
+                raise ModelError(
+                    f"The nodes {listed(group)} share a policy, but their tables differ in shape; "
+                    "give one table for all of them."
+                )
+            sharing.common_value(((f"Node {n!r}", policies[n].table) for n in group), "policies")
+    for rows in diagram.shared_rows:
+        values = []
+        for name, situation in rows if rows[0][0] in policies else ():
+            states = dict(zip(diagram[name].parents, situation, strict=True))
+            row = np.array(list(policies[name].probabilities(states).values()))
+            values.append((f"The row of {name!r} for {situation}", row))
+        sharing.common_value(values, "policies")
+
+
+def _check_allowed(diagram: InfluenceDiagram, policy: Policy) -> None:
+    node = diagram[policy.name]
+    unseen = [parent for parent in constraint(node)[0] if parent not in policy.parents]
+    axes = axes_of(diagram, node.name, (*unseen, *policy.parents))
+    mask = allowed_over(node, axes.parents)
+    if mask is not None and (broken := (policy.table > 0) & ~mask).any():
+        index = tables.first_index(broken)
+        raise ModelError(
+            f"The policy for {node.name!r} chooses {node.states[index[-1]]!r}{axes.given(index)}, "
+            "which is not allowed there; give that action probability 0."
+        )

@@ -1,0 +1,1 @@
+"""Solvers, and `solve`, which chooses among them."""
