@@ -64,7 +64,8 @@ class Ties:
 def row_of(table: Array, index: tuple[int, ...]) -> Array:
     """Return a view of one row of a table that may have leading axes."""
     key: tuple[Any, ...] = (..., *index, slice(None))
-    return table[key]
+    row: Array = table[key]
+    return row
 
 
 def check_alike(diagram: InfluenceDiagram, first: str, second: str, *, parents: bool) -> None:
