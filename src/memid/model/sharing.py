@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,6 +35,11 @@ class Ties:
 
     def __init__(self, diagram: InfluenceDiagram) -> None:
         self.leader = {node.name: diagram.group(node.name)[0] for node in diagram.nodes}
+        self.rows: list[list[Row]] = []
+        if not diagram.shared_rows:
+            return
+        import networkx as nx
+
         graph: nx.Graph[Row] = nx.Graph()
         for rows in diagram.shared_rows:
             nx.add_path(graph, [(self.leader[n], axes_of(diagram, n).index(s)) for n, s in rows])

@@ -1,0 +1,219 @@
+"""Factor algebra, planned symbolically and run later.
+
+A `Circuit` records operations on factors without doing any arithmetic, so its cost is known
+before anything is allocated. A `Program` runs the part that some results need and frees tables as
+it goes. A `Cache` keeps them, and recomputes only what a changed input reaches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memid.errors import TooLargeError, format_bytes
+from memid.inference import kernels
+from memid.inference.kernels import BATCH, Kernel, Scope, Sizes, volume
+from memid.model.nodes import Array
+
+STEP_WORK = 3000
+"""What a step costs in the interpreter, in the unit of work: one table entry, about 2 ns."""
+PRODUCTS_PER_ENTRY = 8
+"""How many of a matrix product's multiplications cost as much as moving one entry."""
+
+
+class Factor(NamedTuple):
+    """A table that a circuit will compute: where it is kept, and the variable of each axis."""
+
+    slot: int
+    scope: Scope
+
+
+class Step(NamedTuple):
+    """How a factor is computed. An input has no kernel."""
+
+    kernel: Kernel | None
+    arguments: tuple[int, ...]
+    entries: int
+    """The size of the result, or 0 for an input or a view."""
+    scratch: int
+    """The entries of the temporary copies that the kernel may make."""
+    clique: Scope
+
+
+class Circuit:
+    """A list of operations on factors over variables of the given `sizes`."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+        self.steps: list[Step] = []
+        self.constants: dict[int, Any] = {}
+
+    def input(self, scope: Iterable[int], value: Any = None) -> Factor:
+        """Declare a table that is given now, as `value`, or else when the circuit is run."""
+        factor = Factor(len(self.steps), tuple(scope))
+        self.steps.append(Step(None, (), 0, 0, factor.scope))
+        if value is not None:
+            self.constants[factor.slot] = np.asarray(value)
+        return factor
+
+    def apply(
+        self, kernel: Kernel, arguments: Sequence[Factor], scope: Scope, *, view: bool = False
+    ) -> Factor:
+        """Record any operation. A `view` allocates nothing."""
+        clique = tuple({v for factor in arguments for v in factor.scope})
+        entries = 0 if view else volume(scope, self.sizes)
+        scratch = 0 if view else sum(volume(factor.scope, self.sizes) for factor in arguments)
+        self.steps.append(Step(kernel, tuple(f.slot for f in arguments), entries, scratch, clique))
+        return Factor(len(self.steps) - 1, scope)
+
+    def contract(self, a: Factor, b: Factor, keep: Collection[int]) -> Factor:
+        """Multiply two factors and sum out all but `keep`."""
+        a, b = self.sum_to(a, {*keep, *b.scope}), self.sum_to(b, {*keep, *a.scope})
+        a, b = self._by_size(a, b)
+        kernel, scope = kernels.contraction(a.scope, b.scope, keep, self.sizes)
+        return self.apply(kernel, (a, b), scope)
+
+    def sum_to(self, a: Factor, keep: Collection[int]) -> Factor:
+        """Sum out all but `keep`."""
+        if all(v in keep for v in a.scope):
+            return a
+        kernel, scope = kernels.summation(a.scope, keep, self.sizes)
+        return self.apply(kernel, (a,), scope)
+
+    def add(self, a: Factor, b: Factor) -> Factor:
+        return self.elementwise(np.add, *self._by_size(a, b)[::-1])
+
+    def divide(self, a: Factor, b: Factor) -> Factor:
+        """Divide, taking 0 / 0 as 0."""
+        return self.elementwise(kernels.quotient, a, b)
+
+    def elementwise(self, function: Kernel, a: Factor, b: Factor) -> Factor:
+        """Apply a broadcasting function to two factors."""
+        scope = (*(v for v in b.scope if v not in a.scope), *a.scope)
+        return self.apply(kernels.elementwise(function, a.scope, b.scope, scope), (a, b), scope)
+
+    def peak(self, a: Factor) -> Factor:
+        """Take the largest entry, for each member of the batch."""
+        axes = tuple(axis for axis, v in enumerate(a.scope) if v != BATCH)
+        scope = (BATCH,) if BATCH in a.scope else ()
+        return self.apply(lambda table: np.asarray(table.max(axis=axes)), (a,), scope)
+
+    def align(self, a: Factor | None, scope: Scope, default: float) -> Factor:
+        """Lay a factor out to broadcast against `scope`. None stands for the constant `default`.
+
+        The result is for reading out, not for further operations: axes may have the length 1.
+        """
+        a = self.input((), default) if a is None else a
+        return self.apply(kernels.alignment(a.scope, scope), (a,), scope, view=True)
+
+    def _by_size(self, a: Factor, b: Factor) -> tuple[Factor, Factor]:
+        return (a, b) if volume(a.scope, self.sizes) <= volume(b.scope, self.sizes) else (b, a)
+
+
+class Program:
+    """The steps of a circuit that lead to `results`, and what they cost.
+
+    Attributes
+    ----------
+    peak_bytes, total_bytes : int
+        The memory needed by `run`, and by a `Cache`, besides the inputs.
+    work : int
+        The time of one run, in units of about 2 ns.
+    width : int
+        The number of variables in the largest clique, less one.
+    largest_table : int
+        The entries of the largest table that is built.
+    """
+
+    def __init__(self, circuit: Circuit, results: Sequence[Factor]) -> None:
+        self.circuit, self.results = circuit, [factor.slot for factor in results]
+        steps = circuit.steps
+        needed = set(self.results)
+        self._plan: list[tuple[int, Any, tuple[int, ...], list[int]]] = []
+        for slot in range(max(needed, default=-1), -1, -1):
+            if slot in needed and steps[slot].kernel is not None:
+                kernel, arguments, entries, _, _ = steps[slot]
+                last_use = [a for a in set(arguments) if a not in needed and entries]
+                self._plan.append((slot, kernel, arguments, last_use))
+                needed.update(arguments)
+        self._plan.reverse()
+
+        live = peak = total = scratch = self.work = self.largest_table = 0
+        for slot, _, _, last_use in self._plan:
+            step = steps[slot]
+            live, total = live + step.entries, total + step.entries
+            peak, scratch = max(peak, live + step.scratch), max(scratch, step.scratch)
+            live -= sum(steps[a].entries for a in last_use)
+            products = volume(step.clique, circuit.sizes) if step.entries else 0
+            self.work += STEP_WORK + step.entries + step.scratch + products // PRODUCTS_PER_ENTRY
+            self.largest_table = max(self.largest_table, step.entries)
+        self.peak_bytes, self.total_bytes = 8 * peak, 8 * (total + scratch)
+        cliques = [steps[slot].clique for slot in needed]
+        self.width = max([0, *(len(clique) - (BATCH in clique) - 1 for clique in cliques)])
+
+    def run(self, inputs: Mapping[int, Any] | None = None) -> list[Array]:
+        """Compute the results, from the arrays for the circuit's open inputs, keyed by slot."""
+        values = {**self.circuit.constants, **(inputs or {})}
+        for slot, kernel, arguments, last_use in self._plan:
+            values[slot] = kernel(*[values[argument] for argument in arguments])
+            for argument in last_use:
+                del values[argument]
+        return [values[slot] for slot in self.results]
+
+
+class Cache:
+    """A circuit's values, computed on demand and kept until an input that they use changes.
+
+    Attributes
+    ----------
+    work : int
+        The work done so far, in the units of `Program.work`. Unlike time, it is reproducible.
+    """
+
+    def __init__(self, circuit: Circuit) -> None:
+        self._steps = circuit.steps
+        self._values: list[Any] = [circuit.constants.get(s) for s in range(len(circuit.steps))]
+        self._users: list[list[int]] = [[] for _ in circuit.steps]
+        self._work = [STEP_WORK + step.entries + step.scratch for step in circuit.steps]
+        self.work = 0
+        for slot, step in enumerate(circuit.steps):
+            for argument in step.arguments:
+                self._users[argument].append(slot)
+
+    def __setitem__(self, factor: Factor, value: Array) -> None:
+        values, users = self._values, self._users
+        values[factor.slot] = value
+        stale = list(users[factor.slot])
+        while stale:
+            slot = stale.pop()
+            if values[slot] is not None:
+                values[slot] = None
+                stale += users[slot]
+
+    def __getitem__(self, factor: Factor) -> Array:
+        values, steps = self._values, self._steps
+        pending = [factor.slot]
+        while pending:
+            slot = pending[-1]
+            if values[slot] is None:
+                step = steps[slot]
+                missing = [argument for argument in step.arguments if values[argument] is None]
+                if missing:
+                    pending += missing
+                    continue
+                assert step.kernel is not None, "an input was never set"
+                values[slot] = step.kernel(*[values[argument] for argument in step.arguments])
+                self.work += self._work[slot]
+            pending.pop()
+        result: Array = values[factor.slot]
+        return result
+
+
+def refuse(task: str, needed: int, max_bytes: int, width: int, advice: str) -> TooLargeError:
+    """Make the error for work that would pass `max_bytes`."""
+    return TooLargeError(
+        f"{task} would need about {format_bytes(needed)} (width {width}), more than max_bytes "
+        f"({format_bytes(max_bytes)}). {advice}"
+    )

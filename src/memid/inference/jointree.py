@@ -1,0 +1,120 @@
+r"""A binary join tree that passes pairs of probability and probability times utility.
+
+Two pairs combine as :math:`(p, u)(p', u') = (p p', p u' + p' u)`. Nothing is divided, so zeros
+are harmless. The product of all tables, summed over all variables, is (total probability,
+expected utility). The product of all tables but one, summed down to that table's variables, is
+the derivative of both with respect to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from memid.inference.circuit import Circuit, Factor
+from memid.inference.kernels import BATCH
+from memid.inference.ordering import merge_order
+
+_EVIDENCE = -2
+"""Among a message's heads, marks that it holds evidence and so never sums to one."""
+
+
+class Message(NamedTuple):
+    """A pair of factors. A probability of None is 1, and a utility of None is 0.
+
+    `heads` are the variables that the probability is a distribution over. Once they are all
+    summed out it is known to be 1, and is never computed.
+    """
+
+    probability: Factor | None = None
+    utility: Factor | None = None
+    heads: frozenset[int] = frozenset()
+
+    @property
+    def variables(self) -> frozenset[int]:
+        return frozenset(v for f in (self.probability, self.utility) if f for v in f.scope)
+
+    @classmethod
+    def conditional(cls, table: Factor) -> Message:
+        """A table whose last variable is distributed given the others."""
+        return cls(table, None, frozenset(table.scope[-1:]))
+
+    @classmethod
+    def likelihood(cls, table: Factor) -> Message:
+        """Evidence: a non-negative table that need not sum to anything."""
+        return cls(table, None, frozenset([_EVIDENCE]))
+
+    @classmethod
+    def reward(cls, table: Factor) -> Message:
+        """A utility table."""
+        return cls(None, table)
+
+
+class JoinTree:
+    """Adds to `circuit` the messages that sum the product of `leaves` down to `keep`.
+
+    Every variable that is summed out needs its conditional table among the leaves. Messages that
+    hold evidence are rescaled to a peak of 1, so long records do not underflow; such messages are
+    then right up to a factor for each member of the batch.
+
+    Attributes
+    ----------
+    root : Message
+        The product of all leaves, over `keep`.
+    scales : list of Factor
+        The true `root` is the one computed times all of these.
+    """
+
+    def __init__(
+        self, circuit: Circuit, leaves: Sequence[Message], keep: Iterable[int] = (), runs: int = 1
+    ) -> None:
+        self._circuit = circuit
+        kept = frozenset([*keep, BATCH])
+        self._scopes = [leaf.variables for leaf in leaves]
+        self._inside = list(leaves)
+        self._links: dict[int, tuple[int, int]] = {}
+        self.scales: list[Factor] = []
+        for left, right, scope in merge_order(self._scopes, circuit.sizes, kept, runs):
+            parent = len(self._inside)
+            self._links[left], self._links[right] = (parent, right), (parent, left)
+            message = self._combine(self._inside[left], self._inside[right], scope, self.scales)
+            self._inside.append(message)
+            self._scopes.append(scope)
+        top = self._inside[-1] if leaves else Message()
+        self.root = self._combine(top, Message(), kept, self.scales)
+        self._outside = {len(self._inside) - 1: Message()}
+
+    def outside(self, leaf: int) -> Message:
+        """Return the product of all the other leaves, over the variables of this one."""
+        path, node = [], leaf
+        while node not in self._outside:
+            path.append(node)
+            node = self._links[node][0]
+        for node in reversed(path):
+            parent, sibling = self._links[node]
+            self._outside[node] = self._combine(
+                self._outside[parent], self._inside[sibling], {*self._scopes[node], BATCH}, []
+            )
+        return self._outside[leaf]
+
+    def _combine(
+        self, a: Message, b: Message, keep: Collection[int], scales: list[Factor]
+    ) -> Message:
+        circuit = self._circuit
+
+        def product(x: Factor, y: Factor | None) -> Factor:
+            return circuit.sum_to(x, keep) if y is None else circuit.contract(x, y, keep)
+
+        heads = frozenset(v for v in a.heads | b.heads if v in keep or v == _EVIDENCE)
+        probability = None
+        if heads and a.probability:
+            probability = product(a.probability, b.probability)
+        elif heads and b.probability:
+            probability = product(b.probability, None)
+        terms = [product(x.utility, y.probability) for x, y in ((a, b), (b, a)) if x.utility]
+        utility = circuit.add(*terms) if len(terms) == 2 else next(iter(terms), None)
+        if probability and _EVIDENCE in heads:
+            scales.append(circuit.peak(probability))
+            probability = circuit.divide(probability, scales[-1])
+            utility = utility and circuit.divide(utility, scales[-1])
+        return Message(probability, utility, heads)

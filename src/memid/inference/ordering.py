@@ -1,0 +1,148 @@
+"""Triangulation: find a cheap order in which to combine tables, two at a time."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from memid.inference.circuit import PRODUCTS_PER_ENTRY
+from memid.inference.kernels import Sizes, volume
+
+Graph: TypeAlias = dict[int, set[int]]
+
+_ATTEMPT_WORK = 40_000
+"""What one more attempt costs for each table, in the units of `Program.work`."""
+_TABLES_PLANNED = 6000
+"""Random attempts stop at this many tables in all, which keeps a refusal quick."""
+_RANDOM_ATTEMPTS = 24
+_CROWDED = 48
+"""A variable with more neighbours is too costly to eliminate yet, and is not scored finely."""
+
+
+class Merge(NamedTuple):
+    """Combine two tables, keeping only `keep`. The result takes the next free number."""
+
+    left: int
+    right: int
+    keep: frozenset[int]
+
+
+def merge_order(
+    scopes: Sequence[frozenset[int]], sizes: Sizes, keep: Collection[int], runs: int = 1
+) -> list[Merge]:
+    """Plan how to reduce tables to one over `keep`.
+
+    Each candidate is a variable elimination order. More are tried for as long as the work that
+    they might save, over the expected number of `runs`, is larger than the effort spent.
+    """
+    best: list[Merge] = []
+    least = math.inf
+    for attempt, order in enumerate(_orders(scopes, sizes, keep), start=1):
+        merges, work = _buckets(scopes, sizes, keep, order, least)
+        if work < least:
+            best, least = merges, work
+        if least * runs < 4 * attempt * len(scopes) * _ATTEMPT_WORK:
+            break
+    return best
+
+
+def _orders(
+    scopes: Sequence[frozenset[int]], sizes: Sizes, keep: Collection[int]
+) -> Iterator[list[int]]:
+    graph: Graph = defaultdict(set)
+    for scope in scopes:
+        for v in scope:
+            graph[v] |= scope
+    for v, neighbours in graph.items():
+        neighbours.discard(v)
+    hidden = sorted((v for v in graph if v not in keep), reverse=True)
+    # A variable with one state still takes an axis, and numpy has few of those.
+    bits = {v: math.log2(max(sizes[v], 1.5)) for v in graph}
+
+    def size(graph: Graph, v: int) -> float:
+        return sum(map(bits.__getitem__, graph[v]))
+
+    def fill(graph: Graph, v: int) -> float:
+        around = graph[v]
+        added = sum(bits[n] * (len(around - graph[n]) - 1) for n in around)
+        return added + size(graph, v) / 1000
+
+    yield _greedy(graph, hidden, size)
+    yield _greedy(graph, hidden, fill)
+    # Variables are numbered in time, and sweeping through time suits unrolled models.
+    yield hidden
+    yield hidden[::-1]
+    noise = random.Random(0)
+    for _ in range(min(_RANDOM_ATTEMPTS, _TABLES_PLANNED // max(len(scopes), 1))):
+        yield _greedy(graph, hidden, lambda graph, v: fill(graph, v) * noise.uniform(1, 1.6))
+
+
+def _greedy(graph: Graph, hidden: list[int], score: Callable[[Graph, int], float]) -> list[int]:
+    """Repeatedly eliminate the variable with the lowest score; among equals, the latest."""
+    graph = {v: set(neighbours) for v, neighbours in graph.items()}
+
+    def entry(v: int) -> tuple[float, int]:
+        return (score(graph, v) if len(graph[v]) <= _CROWDED else 1e6 + len(graph[v])), -v
+
+    current = {v: entry(v) for v in hidden}
+    heap = sorted(current.values())
+    order = []
+    while current:
+        top = heapq.heappop(heap)
+        v = -top[1]
+        if current.get(v) != top:
+            continue
+        order.append(v)
+        del current[v]
+        around = graph.pop(v)
+        for n in around:
+            graph[n] |= around
+            graph[n] -= {n, v}
+        for n in around:
+            if n in current:
+                current[n] = entry(n)
+                heapq.heappush(heap, current[n])
+    return order
+
+
+def _buckets(
+    leaves: Sequence[frozenset[int]],
+    sizes: Sizes,
+    keep: Collection[int],
+    order: list[int],
+    ceiling: float,
+) -> tuple[list[Merge], int]:
+    """Combine the tables that hold each variable in turn, smallest first, and total the work."""
+    scopes = list(leaves)
+    volumes = [volume(scope, sizes) for scope in scopes]
+    live = set(range(len(scopes)))
+    holders: Graph = defaultdict(set)
+    for table, scope in enumerate(scopes):
+        for v in scope:
+            holders[v].add(table)
+    merges: list[Merge] = []
+    work = 0
+    for bucket in (*(holders[v] for v in order), live):
+        heap = sorted((volumes[table], table) for table in bucket)
+        while len(heap) > 1 and work < ceiling:
+            pair = heapq.heappop(heap)[1], heapq.heappop(heap)[1]
+            clique = scopes[pair[0]] | scopes[pair[1]]
+            for v in clique:
+                holders[v].difference_update(pair)
+            kept = frozenset(v for v in clique if holders[v] or v in keep)
+            merged = len(scopes)
+            for v in kept:
+                holders[v].add(merged)
+            live.difference_update(pair)
+            live.add(merged)
+            scopes.append(kept)
+            volumes.append(volume(kept, sizes))
+            heapq.heappush(heap, (volumes[merged], merged))
+            merges.append(Merge(*pair, kept))
+            work += volumes[pair[0]] + volumes[pair[1]] + volumes[merged]
+            work += volume(clique, sizes) // PRODUCTS_PER_ENTRY
+    return merges, work

@@ -1,0 +1,208 @@
+"""Exact answers about a diagram under a strategy."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from memid.errors import ModelError, listed
+from memid.inference.circuit import Factor, Program, refuse
+from memid.inference.network import Network
+from memid.model.diagram import InfluenceDiagram, check_complete, table_of
+from memid.model.nodes import Array, Mask, name_list, state_index
+from memid.model.options import DEFAULT_MAX_BYTES, byte_limit
+from memid.model.relevance import Parents
+from memid.model.strategy import Strategy
+
+
+def expected_utility(
+    diagram: InfluenceDiagram,
+    strategy: Strategy | None = None,
+    *,
+    evidence: Mapping[str, str] | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> float:
+    """Return the exact expected sum of the utilities under a strategy.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram
+    strategy : Strategy, optional
+        Needed if the diagram has decisions. A mapping of tables is made into one.
+    evidence : mapping, optional
+        Condition on these states of nodes. The strategy does not react to them.
+    max_bytes : int
+        Raise `TooLargeError` rather than allocate more.
+
+    Examples
+    --------
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("weather", ["sun", "rain"], table=[0.75, 0.25])
+    >>> d.add_decision("umbrella", ["take", "leave"])
+    >>> d.add_utility("comfort", parents=["weather", "umbrella"], table=[[20, 100], [70, 0]])
+    >>> expected_utility(d, Strategy(d, {"umbrella": "leave"}))
+    75.0
+    """
+    query = Query(diagram, strategy, evidence, max_bytes)
+    network = query.network(utility_names(diagram))
+    probability, utility = query.run(network, [network.probability(), network.utility()])
+    return float(utility / probability)
+
+
+def marginals(
+    diagram: InfluenceDiagram,
+    strategy: Strategy | None = None,
+    *,
+    nodes: Iterable[str] | None = None,
+    evidence: Mapping[str, str] | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> dict[str, dict[str, float]]:
+    """Return the distribution of each node, by state name.
+
+    `nodes` defaults to all but the utilities. The other arguments are those of `expected_utility`.
+
+    Examples
+    --------
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("coin", ["fair", "bent"], table=[0.5, 0.5])
+    >>> d.add_chance("toss", ["heads", "tails"], parents=["coin"], table=[[0.5, 0.5], [1, 0]])
+    >>> marginals(d, nodes=["coin"], evidence={"toss": "tails"})
+    {'coin': {'fair': 1.0, 'bent': 0.0}}
+    """
+    query = Query(diagram, strategy, evidence, max_bytes)
+    result = {}
+    for name, joint in query.families(nodes).items():
+        states = diagram[name].states
+        if not states:
+            raise ModelError(f"Node {name!r} is a utility and has no states; use family_marginals.")
+        result[name] = dict(
+            zip(states, joint.reshape(-1, len(states)).sum(0).tolist(), strict=True)
+        )
+    return result
+
+
+def family_marginals(
+    diagram: InfluenceDiagram,
+    strategy: Strategy | None = None,
+    *,
+    nodes: Iterable[str] | None = None,
+    evidence: Mapping[str, str] | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> dict[str, Array]:
+    """Return the joint distribution of each node and its parents, laid out as its table.
+
+    For a decision or memory node that is its policy's table. For a utility it is the distribution
+    of the parents. The arguments are those of `marginals`.
+    """
+    return Query(diagram, strategy, evidence, max_bytes).families(nodes)
+
+
+def utility_names(diagram: InfluenceDiagram) -> list[str]:
+    return [node.name for node in diagram.nodes if node.kind == "utility"]
+
+
+def reachable(
+    diagram: InfluenceDiagram, parents: Parents, tables: Mapping[str, Array], max_bytes: int
+) -> dict[str, Mask]:
+    """Return, for each situation of each policy, whether it has a positive probability."""
+    network = Network(diagram, parents, parents)
+    results = [network.probability_derivative(name) for name in parents]
+    chances = evaluate(network, results, tables, max_bytes)
+    return {
+        name: np.broadcast_to(chance[..., 0] > 0, tables[name].shape[:-1])
+        for name, chance in zip(parents, chances, strict=True)
+    }
+
+
+def evaluate(
+    network: Network, results: Sequence[Factor], tables: Mapping[str, Array], max_bytes: int
+) -> list[Array]:
+    """Compute `results` once, for the given tables of policies."""
+    program = Program(network.circuit, results)
+    if program.peak_bytes > max_bytes:
+        advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
+        raise refuse("Exact inference", program.peak_bytes, max_bytes, program.width, advice)
+    return program.run({f.slot: tables[n] for n, f in network.tables.items() if n in tables})
+
+
+class Query:
+    """A checked diagram, strategy and evidence, ready for questions."""
+
+    def __init__(
+        self,
+        diagram: InfluenceDiagram,
+        strategy: Strategy | None,
+        evidence: Mapping[str, str] | None,
+        max_bytes: int,
+    ) -> None:
+        check_complete(diagram)
+        if strategy is None and (free := [n.name for n in diagram.nodes if n.has_policy]):
+            raise ModelError(
+                f"The answer depends on what is done at {listed(free)}; pass a strategy, such as "
+                "a solution's or Strategy.uniform(diagram)."
+            )
+        if evidence is not None and not isinstance(evidence, Mapping):
+            raise ModelError(f"evidence must map names of nodes to states, not {evidence!r}.")
+        self.diagram, self.max_bytes = diagram, byte_limit(max_bytes)
+        self.strategy = Strategy(diagram, {} if strategy is None else strategy)
+        self.parents = {name: policy.parents for name, policy in self.strategy.items()}
+        self.tables = {name: policy.table for name, policy in self.strategy.items()}
+        self.evidence = {}
+        for name, state in (evidence or {}).items():
+            if diagram[name].kind == "utility":
+                raise ModelError(f"Node {name!r} is a utility; give evidence on its parents.")
+            self.evidence[name] = state_index(name, diagram[name].states, state)
+
+    def network(self, targets: Iterable[str]) -> Network:
+        return Network(self.diagram, self.parents, targets, evidence=self.evidence)
+
+    def run(self, network: Network, results: Sequence[Factor]) -> list[Array]:
+        """Compute `results`, unless the evidence is impossible."""
+        possible, *values = evaluate(
+            network, [network.probability(), *results], self.tables, self.max_bytes
+        )
+        if not possible:
+            findings = [f"{n}={self.diagram[n].states[i]!r}" for n, i in self._conflict().items()]
+            raise ModelError(
+                f"The evidence is impossible: {' with '.join(findings)} has probability 0"
+                f"{' under this strategy' if self.tables else ''}. Change or remove a finding."
+            )
+        return values
+
+    def families(self, nodes: Iterable[str] | None) -> dict[str, Array]:
+        """Return the posterior of each node's family, laid out as its table."""
+        if nodes is None:
+            nodes = [node.name for node in self.diagram.nodes if node.states]
+        asked = [self.diagram[name] for name in name_list("nodes", nodes)]
+        network = self.network(node.name for node in asked)
+        derivatives = self.run(network, [network.probability_derivative(n.name) for n in asked])
+        result = {}
+        for node, derivative in zip(asked, derivatives, strict=True):
+            table = self.tables[node.name] if node.has_policy else table_of(node)
+            family = [*self.parents.get(node.name, node.parents), node.name][: table.ndim]
+            states = [self.evidence.get(member) for member in family]
+            observed = (*(slice(None) if i is None else slice(i, i + 1) for i in states), ...)
+            joint = np.zeros(table.shape)
+            joint[observed] = derivative * table[observed] if node.states else derivative
+            result[node.name] = np.asarray(joint / joint.sum())
+        return result
+
+    def _conflict(self) -> dict[str, int]:
+        """Return findings that are impossible together, and possible if any one is left out."""
+
+        def possible(findings: Mapping[str, int]) -> bool:
+            network = Network(self.diagram, self.parents, (), evidence=findings)
+            return bool(evaluate(network, [network.probability()], self.tables, self.max_bytes)[0])
+
+        conflict: dict[str, int] = {}
+        rest = list(self.evidence.items())
+        while possible(conflict):
+            # The shortest impossible prefix ends with a finding that is part of the conflict.
+            last = bisect.bisect_left(
+                range(len(rest)), True, key=lambda n: not possible(conflict | dict(rest[: n + 1]))
+            )
+            conflict.update([rest[last]])
+            del rest[last:]
+        return dict(reversed(conflict.items()))
