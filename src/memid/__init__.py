@@ -2,6 +2,7 @@
 
 from memid import problems
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
+from memid.formats.files import read
 from memid.inference.queries import expected_utility, family_marginals, marginals
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Node
@@ -26,4 +27,5 @@ __all__ = [
     "family_marginals",
     "marginals",
     "problems",
+    "read",
 ]

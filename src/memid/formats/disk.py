@@ -1,0 +1,55 @@
+"""Bytes from and to the disk: bounded reads and atomic writes."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from memid.errors import FormatError
+from memid.formats import limits
+
+
+def load(path: Path) -> bytes:
+    """Return a file's content, decompressed if its name ends in ``.gz``."""
+    import gzip
+    import zlib
+
+    limits.check_file_size(path.stat().st_size)
+    data = bytearray()
+    try:
+        with gzip.open(path) if is_compressed(path) else path.open("rb") as file:
+            while chunk := file.read(2**20):
+                data += chunk
+                limits.check_file_size(len(data))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(f"The file cannot be decompressed: {error}.") from None
+    return bytes(data)
+
+
+def save(path: Path, text: str) -> None:
+    """Replace a file in one step, so that a failure at any point leaves the old one whole."""
+    import gzip
+    import shutil
+
+    data = text.encode()
+    limits.check_file_size(len(data))
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".memid-{os.urandom(8).hex()}.tmp")
+    try:
+        with scratch.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            file.write(gzip.compress(data, mtime=0) if is_compressed(path) else data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, target)
+    except OSError as error:
+        if error.filename:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
