@@ -2,10 +2,14 @@
 
 from memid import problems
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
-from memid.formats.files import read
+from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum
+from memid.formats.files import read, write
 from memid.inference.queries import expected_utility, family_marginals, marginals
+from memid.learning.learn import learn
+from memid.learning.learned import Learned
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Node
+from memid.model.plates import Plates
 from memid.model.policy import Policy
 from memid.model.slices import TimeSlices
 from memid.model.solution import Solution
@@ -14,10 +18,12 @@ from memid.model.strategy import Strategy
 __all__ = [
     "FormatError",
     "InfluenceDiagram",
+    "Learned",
     "MemidError",
     "MemidWarning",
     "ModelError",
     "Node",
+    "Plates",
     "Policy",
     "Solution",
     "Strategy",
@@ -25,7 +31,13 @@ __all__ = [
     "TooLargeError",
     "expected_utility",
     "family_marginals",
+    "from_pgmpy",
+    "from_pyagrum",
+    "learn",
     "marginals",
     "problems",
     "read",
+    "to_networkx",
+    "to_pyagrum",
+    "write",
 ]

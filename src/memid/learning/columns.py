@@ -1,0 +1,227 @@
+"""Tables of data as users have them, matched to the states of nodes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memid.errors import ModelError, listed, suggest
+from memid.learning.support import warn
+from memid.model.nodes import Array, Node
+
+Codes: TypeAlias = NDArray[np.signedinteger[Any]]
+"""Indices of states, or `MISSING`."""
+
+MISSING = -1
+
+_TRUTH = {True: ("true", "yes", "1", "t", "y"), False: ("false", "no", "0", "f", "n")}
+_READ_AS_GAPS = frozenset(["None", "NA", "N/A", "n/a", "null", "NULL", "nan", "NaN", "<NA>"])
+"""Names of states that `pandas.read_csv` turns into missing values."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's distinct values, and for each row the index of its value, or `MISSING`."""
+
+    values: list[Any]
+    indices: Codes
+
+
+class Frame:
+    """A pandas DataFrame or a mapping of columns, read without importing pandas.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+    title : str
+        What messages call the table.
+    known : collection of str
+        Levels of a DataFrame's index that have one of these names count as columns.
+    """
+
+    def __init__(self, data: Any, title: str, known: Set[str]) -> None:
+        self.title = title
+        self.labels: Any = None
+        if is_data_frame(data):
+            self.labels = data.index
+            levels = [n for n in data.index.names if n in known and n not in data.columns]
+            items = [*((n, data.index.get_level_values(n)) for n in levels), *data.items()]
+        elif isinstance(data, Mapping):
+            items = list(data.items())
+        else:
+            fix = "pandas.read_csv(path)" if isinstance(data, str | os.PathLike) else "DataFrame()"
+            raise ModelError(
+                f"{title} must be a pandas DataFrame or a mapping from names to columns, not "
+                f"{type(data).__name__}; make one with {fix}."
+            )
+        self.columns: dict[str, Column] = {}
+        for name, cells in items:
+            if str(name) in self.columns:
+                raise ModelError(f"{title} has two columns {name!r}; keep one.")
+            self.columns[str(name)] = _factorize(f"{title}: column {name!r}", cells)
+        if not self.columns:
+            raise ModelError(f"{title} has no columns; give it one for each observed node.")
+        lengths = {len(column.indices): name for name, column in self.columns.items()}
+        if len(lengths) > 1:
+            sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+            raise ModelError(f"{title}: columns differ in length ({sizes}); fill gaps with None.")
+        (self.size,) = lengths
+
+    def row(self, position: int) -> str:
+        """Name a row for a message: by its label in a DataFrame, else by its position from 0."""
+        label = position if self.labels is None else self.labels[[position]].tolist()[0]
+        return f"row {label!r}"
+
+    def check_columns(self, nodes: Mapping[str, Node], others: Sequence[str] = ()) -> None:
+        """Check that each column is a node with states, or one of `others`."""
+        for name in self.columns:
+            if name in others:
+                continue
+            if name not in nodes:
+                choices = [*(node.name for node in nodes.values() if node.states), *others]
+                raise ModelError(
+                    f"{self.title} has the column {name!r}, which is no node of the model. Drop "
+                    f"it, or {suggest(name, choices)}"
+                )
+            if not nodes[name].states:
+                raise ModelError(
+                    f"{self.title}: column {name!r} is a utility, and only probabilities are "
+                    "learned; drop it."
+                )
+
+    def codes(self, node: Node) -> Codes:
+        """Return the state in each row of a node's column."""
+        column = self.columns[node.name]
+        matcher = _Matcher(node.states)
+        found = []
+        for index, value in enumerate(column.values):
+            if (code := matcher.match(value)) is None:
+                row = self.row(int(np.argmax(column.indices == index)))
+                raise ModelError(
+                    f"{self.title}, column {node.name!r}, {row}: there is no state {value!r}; "
+                    f"{suggest(value, node.states)}"
+                )
+            found.append(code)
+        lost = [s for i, s in enumerate(node.states) if s in _READ_AS_GAPS and i not in found]
+        if lost and (column.indices == MISSING).any():
+            warn(
+                f"{self.title}: column {node.name!r} has gaps and never the state {listed(lost)}, "
+                "which pandas.read_csv reads as a gap unless you pass keep_default_na=False."
+            )
+        codes: Codes = np.array([*found, MISSING], dtype=np.int32)[column.indices]
+        return codes
+
+    def names(self, plate: str) -> list[str | None]:
+        """Return the name of the object in each row. 7, 7.0 and "7" are one object."""
+        column = self.columns[plate]
+        names = [
+            str(int(v)) if isinstance(v, float) and v.is_integer() else str(v).strip()
+            for v in column.values
+        ]
+        return [None if index == MISSING else names[index] for index in column.indices.tolist()]
+
+    def weights(self, weights: Any) -> Array:
+        """Return each row's weight, given as numbers or as the name of a column to take out."""
+        if weights is None:
+            return np.ones(self.size)
+        if not isinstance(weights, str):
+            column = _factorize("weights", weights)
+        elif weights in self.columns:
+            column = self.columns.pop(weights)
+        else:
+            raise ModelError(
+                f"{self.title} has no column {weights!r} of weights; "
+                f"{suggest(weights, self.columns)}"
+            )
+        if len(column.indices) != self.size:
+            raise ModelError(
+                f"There are {len(column.indices)} weights for {self.size} rows; give one for each."
+            )
+        indexed = self.labels is not None and hasattr(weights, "iloc")
+        if indexed and not weights.index.equals(self.labels):
+            raise ModelError("The weights and the data have different indexes; align them first.")
+        values = [*column.values, None]
+        numbers: Array = np.array([_number(value) for value in values])[column.indices]
+        if (bad := ~(np.isfinite(numbers) & (numbers >= 0))).any():
+            row = int(np.argmax(bad))
+            raise ModelError(
+                f"{self.title}, {self.row(row)}: the weight is {values[column.indices[row]]!r}; "
+                "use a finite number of at least 0."
+            )
+        return numbers
+
+
+def is_data_frame(data: object) -> bool:
+    return all(hasattr(data, name) for name in ("columns", "index", "items"))
+
+
+class _Matcher:
+    """Finds the state that a cell means. A number stands for a name, never for a position."""
+
+    def __init__(self, states: Sequence[str]) -> None:
+        self._exact = {state: code for code, state in enumerate(states)}
+        self._loose: dict[object, list[int]] = {}
+        for code, state in enumerate(states):
+            for key in (state.strip().casefold(), _number(state)):
+                self._loose.setdefault(key, []).append(code)
+
+    def match(self, value: object) -> int | None:
+        if str(value) in self._exact:
+            return self._exact[str(value)]
+        keys: Iterable[object] = (str(value).strip().casefold(), _number(value))
+        if isinstance(value, bool | np.bool_):
+            keys = _TRUTH[bool(value)]
+        codes = {code for key in keys for code in self._loose.get(key, ())}
+        return codes.pop() if len(codes) == 1 else None
+
+
+class _Indexer(dict[object, int]):
+    """Numbers the values that it is asked for, as they first appear."""
+
+    def __missing__(self, value: object) -> int:
+        if _is_gap(value):
+            return MISSING
+        self[value] = len(self)
+        return self[value]
+
+
+def _factorize(what: str, cells: Any) -> Column:
+    if (
+        isinstance(cells, str | bytes | Mapping | Set)
+        or not isinstance(cells, Iterable)
+        or getattr(cells, "ndim", 1) != 1
+    ):
+        raise ModelError(
+            f"{what} must be a list with one value for each row, not {type(cells).__name__}."
+        )
+    rows: Any = slice(None)
+    indexer = _Indexer()
+    try:
+        if hasattr(cells, "factorize"):
+            rows, distinct = cells.factorize()
+            values = [*distinct.tolist(), None]
+        else:
+            values = cells.tolist() if isinstance(cells, np.ndarray) else list(cells)
+        indices = np.fromiter(map(indexer.__getitem__, values), np.int32, len(values))
+    except TypeError as error:
+        raise ModelError(f"{what} must hold one plain value in each row ({error}).") from None
+    return Column(list(indexer), indices.astype(np.min_scalar_type(-len(indexer) - 1))[rows])
+
+
+def _is_gap(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _number(value: Any) -> float:
+    """Return a cell as a number, or else NaN, which equals nothing."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return float("nan")

@@ -1,0 +1,84 @@
+"""Estimating the tables: in closed form from complete records, and otherwise by EM."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from memid.learning.hierarchy import Hyperprior
+from memid.learning.likelihood import Likelihood, weighted_log
+from memid.learning.parameters import Parameters
+from memid.learning.priors import Prior
+from memid.model.nodes import Array
+
+Status: TypeAlias = Literal["exact", "converged", "limit"]
+
+_NOISE = 0.01
+"""The share of noise in a start from given tables. EM can leave neither a zero nor a symmetry."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Probabilities, with the counts and the prior whose posterior mean they are."""
+
+    probabilities: Array
+    counts: Array
+    pseudo_counts: Array
+    hyperpriors: dict[str, Hyperprior]
+    log_likelihood: float
+    history: tuple[float, ...]
+    status: Status
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """The parts of one learning problem. `earlier` holds the counts of data learned before."""
+
+    parameters: Parameters
+    likelihood: Likelihood
+    prior: Prior
+    earlier: Array
+
+    def start(self, random: np.random.Generator, *, from_given: bool) -> Array:
+        """Draw tables near the counts of what is fully observed, or near the diagram's own."""
+        parameters = self.parameters
+        noise = random.exponential(size=parameters.size)
+        counts = parameters.pool(noise) + self.likelihood.available_counts() + self.earlier
+        if from_given:
+            counts = parameters.given() + _NOISE * parameters.normalise(counts)
+        return self.prior.probabilities(counts)
+
+    def run(self, probabilities: Array, max_iterations: int, tolerance: float) -> Estimate:
+        r"""Climb :math:`\log P(data \mid \theta) + \sum_i a_i \log \theta_i` from a start.
+
+        The :math:`a_i` are pseudo-counts, so the M-step is the posterior mean.
+        """
+        expected, log_likelihood = self.likelihood.expect(probabilities)
+        if log_likelihood == -math.inf:
+            raise self.likelihood.impossible(probabilities)
+        history: list[float] = []
+        status: Status = "limit"
+        while status == "limit" and len(history) < max_iterations:
+            counts = expected + self.earlier
+            hyperpriors = self.prior.hyperpriors(counts)
+            pseudo_counts = self.prior.pseudo_counts(hyperpriors)
+            probabilities = self.prior.probabilities(counts + pseudo_counts)
+            expected, log_likelihood = self.likelihood.expect(probabilities)
+            known = (pseudo_counts + self.earlier) * self.parameters.distinct
+            history.append(log_likelihood + weighted_log(known, probabilities))
+            if self.likelihood.complete:
+                status = "exact"
+            elif len(history) > 1 and abs(history[-1] - history[-2]) <= -tolerance * history[-1]:
+                status = "converged"
+        return Estimate(
+            probabilities,
+            counts,
+            pseudo_counts,
+            hyperpriors,
+            log_likelihood,
+            tuple(history),
+            status,
+        )

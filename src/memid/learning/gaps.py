@@ -1,0 +1,259 @@
+"""The E-step for missing values and hidden nodes, on the join tree.
+
+Observed nodes cut the others into independent parts. Parts with the same structure, such as the
+students of a plate, share one join tree, and run through it together with all the records.
+
+Every table and every observation is a *term*: a window into one vector of log-probabilities.
+Terms over the same unobserved nodes are added up as logarithms before they enter the tree, so that
+thousands of observations of one node neither underflow nor cost a message each.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from memid.inference.circuit import Circuit, Program, refuse
+from memid.inference.jointree import JoinTree, Message
+from memid.inference.kernels import BATCH, Scope
+from memid.learning.columns import MISSING, Codes
+from memid.learning.records import Records
+from memid.model.nodes import Array, Mask
+
+_CHUNK_BYTES = 2**25
+"""Records go through the tree in chunks of about this size."""
+_COPIES = 4
+"""How many arrays of a term's size are alive at once."""
+_HUB = 64
+"""A node in more leaves than this gets enough messages for their order to matter."""
+
+
+class Family(NamedTuple):
+    """A chance node's parents and itself, by their places in the diagram, and its table's cells."""
+
+    places: tuple[int, ...]
+    shape: tuple[int, ...]
+    start: int
+
+
+class _Term(NamedTuple):
+    """For record r and state s of some unobserved nodes, the cell ``base[r] + offsets[s]``."""
+
+    base: Codes
+    offsets: Codes
+
+
+class _Part(NamedTuple):
+    """Connected unobserved nodes: all nodes involved, and the terms over each set of them."""
+
+    places: list[int]
+    terms: dict[Scope, list[_Term]]
+
+
+_Structure: TypeAlias = tuple[tuple[int, ...], tuple[Scope, ...]]
+
+
+class Gaps:
+    """Inference for the `families` that lack a value in some of the records `rows`."""
+
+    def __init__(
+        self,
+        families: Sequence[Family],
+        records: Records,
+        rows: Codes,
+        relevant: Mask,
+        cells: int,
+        max_bytes: int,
+    ) -> None:
+        self._rows, self._weights = _distinct(records, rows)
+        self._relevant = relevant[:, self._rows]
+        # A node that does not matter to a record is pinned to its first state, with a term of 1.
+        self._codes = np.where(self._relevant, records.codes[:, self._rows], 0)
+        self._open = (self._codes == MISSING).any(axis=1).tolist()
+        self._sizes = {p: n for f in families for p, n in zip(f.places, f.shape, strict=True)}
+
+        # After the tables' cells come a run of ones, and a single one between two runs of zeros.
+        ones, zeros = max(math.prod(f.shape) for f in families), max(self._sizes.values())
+        self._tail = np.repeat([0.0, -np.inf, 0.0, -np.inf], [ones, zeros, 1, zeros])
+        self._ones, self._spike = cells, cells + ones + zeros
+        self._type = np.min_scalar_type(-cells - len(self._tail))
+
+        alike: dict[_Structure, list[_Part]] = defaultdict(list)
+        for connected in self._connected(families):
+            structure, part = self._part(connected)
+            alike[structure].append(part)
+        self._trees = [_Tree(s, parts, len(self._rows), max_bytes) for s, parts in alike.items()]
+
+    def expect(self, probabilities: Array) -> tuple[Array, float]:
+        """Return the expected counts and the log-likelihood of these families."""
+        logs = self._logs(probabilities)
+        counts = np.zeros(len(logs))
+        total = sum(tree.run(logs, self._weights, counts).sum(axis=0) for tree in self._trees)
+        return counts[: len(probabilities)], float(self._weights @ total)
+
+    def impossible(self, probabilities: Array) -> tuple[int, list[int]]:
+        """Return the first impossible record, and the places of the nodes that make it so."""
+        logs = self._logs(probabilities)
+        return min(
+            (int(self._rows[record]), tree.places[part])
+            for tree in self._trees
+            for part, record in np.argwhere(
+                np.isneginf(tree.run(logs, self._weights, np.zeros(len(logs))))
+            )
+        )
+
+    def _logs(self, probabilities: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.concatenate([np.log(probabilities), self._tail])
+
+    def _unobserved(self, family: Family) -> list[int]:
+        return sorted(place for place in family.places if self._open[place])
+
+    def _connected(self, families: Sequence[Family]) -> Iterator[list[Family]]:
+        from networkx.utils import UnionFind
+
+        sets: UnionFind[int] = UnionFind()
+        for family in families:
+            sets.union(*self._unobserved(family))
+        parts = defaultdict(list)
+        for family in families:
+            parts[sets[self._unobserved(family)[0]]].append(family)
+        yield from parts.values()
+
+    def _part(self, families: Sequence[Family]) -> tuple[_Structure, _Part]:
+        places = sorted({place for family in families for place in family.places})
+        variables = {p: v for v, p in enumerate(p for p in places if self._open[p])}
+        terms = defaultdict(list)
+        for family in families:
+            scope = tuple(variables[place] for place in self._unobserved(family))
+            terms[scope].append(self._table(family))
+        for place, variable in variables.items():
+            codes = self._codes[place].astype(np.intp)
+            if (codes != MISSING).any():
+                base = np.where(codes == MISSING, self._ones, self._spike - codes)
+                offsets = _offsets(((self._sizes[place], 1),))
+                terms[variable,].append(_Term(base.astype(self._type), offsets))
+        sizes = tuple(self._sizes[place] for place in variables)
+        return (sizes, tuple(sorted(terms))), _Part(places, terms)
+
+    def _table(self, family: Family) -> _Term:
+        strides = {p: math.prod(family.shape[i + 1 :]) for i, p in enumerate(family.places)}
+        base = np.full(len(self._rows), family.start)
+        for place, stride in strides.items():
+            if not self._open[place]:
+                base += self._codes[place] * np.array([stride])
+        base[~self._relevant[family.places[-1]]] = self._ones
+        axes = tuple((self._sizes[place], strides[place]) for place in self._unobserved(family))
+        return _Term(base.astype(self._type), _offsets(axes))
+
+
+class _Leaf:
+    """The terms over one set of unobserved nodes, for all parts of one structure."""
+
+    def __init__(self, terms: Sequence[Sequence[_Term]]) -> None:
+        lengths = [len(own) for own in terms]
+        self._owners = np.repeat(np.arange(len(terms)), lengths)
+        self._starts = np.cumsum(lengths) - lengths
+        self._single = max(lengths) == 1
+        self._bases = np.array([term.base for own in terms for term in own])
+        self._offsets = np.array([term.offsets for own in terms for term in own]).T[:, :, None]
+        self.entries = self._offsets.size
+
+    def cells(self, chunk: slice) -> Codes:
+        """Return the cell for each state, term and record."""
+        return self._offsets + self._bases[:, chunk]
+
+    def gather(self, by_term: Array) -> Array:
+        """Add up each part's terms."""
+        return by_term if self._single else np.add.reduceat(by_term, self._starts, axis=1)
+
+    def spread(self, by_part: Array) -> Array:
+        """Repeat each part's values for all its terms."""
+        return by_part if self._single else by_part[:, self._owners]
+
+
+class _Tree:
+    """The join tree of one structure. Its batch is parts times records."""
+
+    def __init__(
+        self, structure: _Structure, parts: Sequence[_Part], records: int, max_bytes: int
+    ) -> None:
+        sizes, scopes = structure
+        self.places = [part.places for part in parts]
+        self._leaves = [_Leaf([part.terms[scope] for part in parts]) for scope in scopes]
+        self._shapes = [(*(sizes[v] for v in scope), -1) for scope in scopes]
+
+        numbers = np.arange(len(sizes))
+        if max(Counter(v for scope in scopes for v in scope).values()) > _HUB:
+            # In sorted data, one half of a hub's messages can underflow the state that the other
+            # half favours. Shuffled, each partial product is a fair sample of the whole.
+            np.random.default_rng(0).shuffle(numbers)
+        planned = min(records, 256)
+        circuit = Circuit(
+            {**dict(zip(numbers.tolist(), sizes, strict=True)), BATCH: planned * len(parts)}
+        )
+        self._inputs = [circuit.input((*numbers[list(s)].tolist(), BATCH)) for s in scopes]
+        tree = JoinTree(circuit, [Message.likelihood(factor) for factor in self._inputs])
+        outsides = [
+            circuit.align(tree.outside(leaf).probability, factor.scope, 1.0)
+            for leaf, factor in enumerate(self._inputs)
+        ]
+        total = circuit.align(tree.root.probability, (BATCH,), 1.0)
+        self._program = Program(circuit, [*outsides, total, *tree.scales])
+
+        needed = self._program.peak_bytes // planned
+        needed += 8 * _COPIES * sum(leaf.entries for leaf in self._leaves)
+        if needed > max_bytes:
+            advice = "Raise max_bytes, or observe more of the nodes that link the missing ones."
+            raise refuse("Filling the gaps", needed, max_bytes, self._program.width, advice)
+        self._chunk = max(1, min(max_bytes, _CHUNK_BYTES) // needed)
+
+    def run(self, logs: Array, weights: Array, counts: Array) -> Array:
+        """Add the expected counts to `counts`. Return each part's log-likelihood in each record."""
+        chunks = [slice(i, i + self._chunk) for i in range(0, len(weights), self._chunk)]
+        return np.hstack([self._run(logs, chunk, weights[chunk], counts) for chunk in chunks])
+
+    def _run(self, logs: Array, chunk: slice, weights: Array, counts: Array) -> Array:
+        total = np.zeros((len(self.places), len(weights)))
+        cells = [leaf.cells(chunk) for leaf in self._leaves]
+        inputs = {}
+        for leaf, own, factor, shape in zip(
+            self._leaves, cells, self._inputs, self._shapes, strict=True
+        ):
+            terms = leaf.gather(logs[own])
+            peak = terms.max(axis=0)
+            total += peak
+            terms -= np.where(np.isneginf(peak), 0.0, peak)
+            inputs[factor.slot] = np.exp(terms, out=terms).reshape(shape)
+        results = self._program.run(inputs)
+        with np.errstate(divide="ignore"):
+            total += np.log(results[len(cells) :]).sum(axis=0).reshape(total.shape)
+        for leaf, own, table, outside in zip(
+            self._leaves, cells, inputs.values(), results, strict=False
+        ):
+            joint = (table * outside).reshape(-1, *total.shape)
+            sums = joint.sum(axis=0)
+            joint /= np.where(sums > 0, sums, 1.0)
+            joint *= weights
+            np.add.at(counts, own.ravel(), leaf.spread(joint).ravel())
+        return total
+
+
+@functools.lru_cache(maxsize=256)
+def _offsets(axes: tuple[tuple[int, int], ...]) -> Codes:
+    """Return the cells, counted from the first, that axes of these sizes and strides span."""
+    steps = [np.arange(size) * stride for size, stride in axes]
+    return np.ravel(functools.reduce(np.add.outer, steps))
+
+
+def _distinct(records: Records, rows: Codes) -> tuple[Codes, Array]:
+    """Return the first of each set of equal records among `rows`, and the set's weight."""
+    codes = np.ascontiguousarray(records.codes[:, rows].T)
+    whole = codes.view(np.dtype((np.void, codes[0].nbytes))).ravel()
+    _, first, which = np.unique(whole, return_index=True, return_inverse=True)
+    return rows[first], np.bincount(which, records.weights[rows]).astype(np.float64)

@@ -1,0 +1,103 @@
+"""Learn the tables of a diagram or a plate model from data."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from memid.errors import ModelError
+from memid.learning.learned import Learned
+from memid.learning.priors import PriorLike
+from memid.learning.problem import Problem
+from memid.model import options
+from memid.model.diagram import InfluenceDiagram
+from memid.model.nodes import name_list
+from memid.model.plates import Plates
+
+
+def learn(
+    diagram: InfluenceDiagram | Plates,
+    data: Any,
+    *,
+    prior: PriorLike = 1.0,
+    weights: str | ArrayLike | None = None,
+    fixed: Iterable[str] = (),
+    hierarchical: Iterable[str] | Iterable[Iterable[str]] = (),
+    restarts: int | None = None,
+    max_iterations: int = 1000,
+    tolerance: float = 1e-8,
+    rng: options.Seed = 0,
+    max_bytes: int = options.DEFAULT_MAX_BYTES,
+) -> Learned:
+    r"""Learn the chance nodes' tables from data. The model itself is not changed.
+
+    Each probability is :math:`(N + a) / \sum (N + a)` over its row, for the pseudo-count :math:`a`
+    and the count :math:`N`, pooled over all tables and rows that are shared. With missing values
+    or hidden nodes, :math:`N` is the expected count, found by EM. Recorded decisions are
+    conditioned on.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram or Plates
+    data : DataFrame or mapping of columns
+        A column for each observed node, a row for each record. None, NaN, NA and blank text are
+        gaps. A node without a column is hidden; if nothing observed depends on it, it keeps its
+        table. For `Plates`, give a list or a mapping of such tables, each with a column for each of
+        its plates that names the objects.
+    prior : float, None or mapping
+        The Dirichlet pseudo-count of each cell. None is maximum likelihood. A mapping gives single
+        nodes a number, a row or a table of pseudo-counts, and leaves the others at 1.
+    weights : str or array, optional
+        How often each row counts, or the name of the column that says so.
+    fixed : list of str
+        The nodes that keep their tables.
+    hierarchical : list of str, or several such lists
+        Nodes with separate tables that are drawn from one prior, whose mean and strength are
+        learned. For `Plates`, each name is a node added with `table_per`. Needs SciPy.
+    restarts : int, optional
+        Runs of EM, of which the best is kept. The first starts near the tables that are given.
+        The default is 1, or 5 if a hidden node has no table.
+    max_iterations : int
+        The most steps in one run of EM.
+    tolerance : float
+        EM stops when a step gains less than this share of its objective.
+    rng : int or numpy.random.Generator
+    max_bytes : int
+        Raise `TooLargeError` rather than allocate more for tables and inference.
+
+    Examples
+    --------
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("first", ["heads", "tails"])
+    >>> d.add_chance("second", ["heads", "tails"])
+    >>> d.share(["first", "second"])
+    >>> tosses = {"first": ["heads", "heads", "tails"], "second": ["heads", "heads", "heads"]}
+    >>> learned = learn(d, tosses, prior=1.0)
+    >>> learned.posterior("first").tolist(), learned.diagram["second"].table.tolist()
+    ([6.0, 2.0], [0.75, 0.25])
+    """
+    if not isinstance(diagram, InfluenceDiagram | Plates):
+        raise ModelError(
+            f"learn takes an InfluenceDiagram or Plates, then the data, not "
+            f"{type(diagram).__name__}; unroll time slices first."
+        )
+    if isinstance(hierarchical, str) or not isinstance(hierarchical, Iterable):
+        raise ModelError(f"hierarchical must be a list of nodes' names, not {hierarchical!r}.")
+    problem = Problem(
+        model=diagram.copy(),
+        prior=copy.deepcopy(prior),
+        fixed=name_list("fixed", sorted(fixed) if isinstance(fixed, set) else fixed),
+        hierarchical=tuple(
+            entry if isinstance(entry, str) else name_list("hierarchical", entry)
+            for entry in hierarchical
+        ),
+        restarts=None if restarts is None else options.whole_number("restarts", restarts),
+        max_iterations=options.whole_number("max_iterations", max_iterations),
+        tolerance=options.real_number("tolerance", tolerance),
+        seed=int(options.generator(rng).integers(2**63)),
+        max_bytes=options.byte_limit(max_bytes),
+    )
+    return Learned(problem.fit(data, weights))

@@ -1,0 +1,245 @@
+"""What learning returns: the tables, and the posterior that they are the mean of."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from memid.errors import ModelError, listed
+from memid.learning.estimate import Status
+from memid.learning.hierarchy import Hyperprior
+from memid.learning.likelihood import Likelihood, weighted_log
+from memid.learning.parameters import Parameters
+from memid.learning.priors import Prior
+from memid.learning.problem import Fit, read
+from memid.learning.support import special, warn
+from memid.model.diagram import InfluenceDiagram, table_of
+from memid.model.nodes import Array, Mask
+from memid.model.options import Seed, generator, real_number
+from memid.model.plates import Plates
+
+_NAMED_SITUATIONS = 3
+
+_MEANING = {
+    "exact": "closed form",
+    "converged": "EM found no further gain, which is no proof of the best tables",
+    "limit": "EM stopped before it converged",
+}
+
+
+class Learned:
+    """The result of `learn`.
+
+    Methods take a node's name. For a plate model that may be the template's: "grade" for a global
+    table, and "grade[logic]" for one that belongs to a plate.
+
+    Attributes
+    ----------
+    diagram : InfluenceDiagram
+        The model with the learned tables. A plate model is grounded over the objects in the data.
+    template : Plates or None
+        A plate model with the learned tables, to ground over other objects.
+    log_likelihood : float
+        Of the data under these tables, given the recorded decisions. After `update` on a diagram,
+        of the new data.
+    history : tuple of float
+        What EM raises, step by step: the log-likelihood plus each pseudo-count times the log of its
+        probability. It never falls, unless a hierarchical prior is being learned too.
+    status : {"exact", "converged", "limit"}
+        "exact" means that no EM was needed.
+    exact_posterior : bool
+        False if gaps were filled in. Expected counts then pass for real ones, so intervals and
+        samples are narrower than they should be.
+    hidden : tuple of str
+        The nodes that are never observed, but have observed effects.
+    hyperpriors : dict
+        The `mean` and `strength` of each hierarchical prior, under the first name given for it.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self._problem, self._parameters, self._names, self._prior, estimate, hidden = fit
+        self._estimate = estimate
+        self._posterior = estimate.counts + estimate.pseudo_counts
+        self.diagram = self._parameters.diagram_with(estimate.probabilities)
+        self.log_likelihood, self.history = estimate.log_likelihood, estimate.history
+        self.status: Status = estimate.status
+        self.exact_posterior = self._problem.counts_exact and self.status == "exact"
+        self.hidden = tuple(map(self._names.title, hidden))
+        self.hyperpriors: dict[str, Hyperprior] = dict(estimate.hyperpriors)
+        self.template = self._learned_template()
+        self._report_undetermined()
+
+    @property
+    def unseen(self) -> dict[str, list[tuple[str, ...]]]:
+        """For each learned table, the situations of its parents that no record bears on."""
+        return self._situations(self._estimate.counts)
+
+    def table(self, name: str) -> Array:
+        """Return a node's table: the posterior mean or, without a prior, the most likely one."""
+        return table_of(self.diagram[self._names.leader(name)])
+
+    def counts(self, name: str) -> Array:
+        """Return a table's counts, pooled over all that shares it. Gaps add expected counts."""
+        return self._parameters.table(self._estimate.counts, self._names.leader(name)).copy()
+
+    def posterior(self, name: str) -> Array:
+        """Return the Dirichlet parameters of each row: the prior's pseudo-counts plus `counts`."""
+        leader = self._names.leader(name)
+        if not self._parameters.table(self._prior.free, leader).any():
+            raise ModelError(f"Node {name!r} was not learned, so it has no posterior; use table().")
+        return self._parameters.table(self._posterior, leader).copy()
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the lower and upper ends of each probability's equal-tailed credible interval.
+
+        Needs SciPy. A fixed probability's interval is that number.
+        """
+        if real_number("level", level, positive=True) >= 1:
+            raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        self._check_prior("A credible interval")
+        leader = self._names.leader(name)
+        own = self._parameters.table(self._posterior, leader)
+        rest = own.sum(axis=-1, keepdims=True) - own
+        varies = self._parameters.table(self._prior.free, leader) & (own > 0) & (rest > 0)
+        blank = self._parameters.table(self._undetermined(self._posterior), leader)
+        ends = []
+        for tail, widest in ((1 - level) / 2, 0.0), ((1 + level) / 2, 1.0):
+            end = np.where(blank, widest, self.table(name))
+            end[varies] = special().betaincinv(own[varies], rest[varies], tail)
+            ends.append(end)
+        return ends[0], ends[1]
+
+    def sample(self, rng: Seed = None) -> InfluenceDiagram:
+        """Draw a diagram from the posterior. What is shared is drawn once.
+
+        Without `rng` every call differs. To repeat a series, pass one `numpy.random.Generator`.
+        """
+        self._check_prior("Sampling")
+        random, parameters = generator(rng), self._parameters
+        possible = self._posterior > 0
+        shape = np.where(possible, self._posterior, 1.0)
+        # Gamma(a) is Gamma(a + 1) U^(1/a). In logarithms, small pseudo-counts do not underflow.
+        logs = np.log(random.gamma(shape + 1)) - random.exponential(size=len(shape)) / shape
+        logs = np.where(possible, logs, -np.finfo(np.float64).max)[parameters.source]
+        weights = np.exp(logs - parameters.peaks(logs))
+        return parameters.diagram_with(self._prior.probabilities(weights))
+
+    def update(self, data: Any, *, weights: Any = None) -> Learned:
+        """Return what is learned from the data so far and these, with the same options.
+
+        With complete records, and for plate models, that equals learning from all at once.
+        """
+        return Learned(self._problem.fit(data, weights))
+
+    def score(self, data: Any, *, weights: Any = None) -> float:
+        """Return the log-likelihood of other data under the learned tables; -inf if impossible."""
+        model = self.diagram if self.template is None else self.template
+        _, (diagram, _), records = read(model, data, weights)
+        parameters = Parameters(diagram, self._problem.max_bytes)
+        for leader in parameters.axes:
+            table_of(diagram[leader])
+        likelihood = Likelihood(parameters, records, self._problem.max_bytes)
+        return likelihood.expect(parameters.given())[1]
+
+    def log_predictive(self, data: Any, *, weights: Any = None) -> float:
+        """Return the log probability of complete new data, with the tables integrated out.
+
+        This is a ratio of Dirichlet normalisers. It differs from `score` even for one record,
+        because nodes that share an uncertain table are dependent. Needs SciPy.
+        """
+        _, _, new = self._problem.pose(data, weights)
+        if not (self.exact_posterior and new.likelihood.complete):
+            raise ModelError(
+                "The predictive probability has a closed form only without gaps, in both the old "
+                "data and the new; use score()."
+            )
+        counts = new.earlier + new.likelihood.available_counts()
+        pseudo_counts = new.prior.pseudo_counts(self._estimate.hyperpriors)
+        old = self._estimate
+        return _log_evidence(new.parameters, new.prior, pseudo_counts, counts) - _log_evidence(
+            self._parameters, self._prior, old.pseudo_counts, old.counts
+        )
+
+    def summary(self) -> str:
+        """Describe the fit, what was hidden or never seen, and the hierarchical priors."""
+        lines = [
+            f"Log-likelihood: {self.log_likelihood:.8g}",
+            f"Status:         {self.status} ({_MEANING[self.status]})",
+        ]
+        if self.hidden:
+            lines.append(f"Hidden:         {listed(self.hidden)}")
+        if unseen := self.unseen:
+            count = sum(map(len, unseen.values()))
+            lines.append(f"No data for:    {count:,} rows of {listed(unseen)}; see .unseen")
+        for name, prior in self.hyperpriors.items():
+            lines.append(f"The hierarchical prior of {name!r} has strength {prior.strength:.4g}.")
+        if not self.exact_posterior:
+            lines.append("Gaps were filled in, so intervals and samples are too narrow.")
+        return "\n".join(lines)
+
+    __str__ = summary
+
+    def __repr__(self) -> str:
+        return f"<Learned: log-likelihood {self.log_likelihood:.8g}, {self.status}>"
+
+    def _learned_template(self) -> Plates | None:
+        if not isinstance(self._problem.model, Plates):
+            return None
+        template = self._problem.model.copy()
+        for name, tables in self._names.templates.items():
+            if name in self.hyperpriors:
+                template.set_table(name, self.hyperpriors[name].mean)
+            for title, leader in tables.items():
+                if self.diagram[leader].kind == "chance":
+                    template.set_table(title, table_of(self.diagram[leader]))
+        return template
+
+    def _undetermined(self, counts: Array) -> Mask:
+        return np.asarray(self._prior.free & (self._parameters.totals(counts) == 0))
+
+    def _situations(self, counts: Array) -> dict[str, list[tuple[str, ...]]]:
+        """Return the learned rows that have no `counts`."""
+        empty, found = self._undetermined(counts), {}
+        for leader, axes in self._parameters.axes.items():
+            if len(rows := np.argwhere(self._parameters.table(empty, leader)[..., 0])):
+                found[self._names.title(leader)] = [
+                    tuple(states[i] for states, i in zip(axes.parent_states, row, strict=True))
+                    for row in rows
+                ]
+        return found
+
+    def _report_undetermined(self) -> None:
+        rows = [(n, s) for n, own in self._situations(self._posterior).items() for s in own]
+        if rows:
+            named = []
+            for name, situation in rows[:_NAMED_SITUATIONS]:
+                axes = self._parameters.axes[self._names.leader(name)]
+                named.append(f"{name!r}{axes.given(axes.index(situation))}")
+            more = f" and {len(rows) - len(named):,} more" if len(rows) > len(named) else ""
+            warn(
+                f"There is no data and no prior for {'; '.join(named)}{more}. Such rows are left "
+                "uniform, and .unseen lists them. Give a prior, or more data."
+            )
+
+    def _check_prior(self, task: str) -> None:
+        if self._prior.free.any() and not self._estimate.pseudo_counts.any():
+            raise ModelError(f"{task} needs a posterior; learn with a prior, such as prior=1.0.")
+
+
+def _log_evidence(
+    parameters: Parameters, prior: Prior, pseudo_counts: Array, counts: Array
+) -> float:
+    """Return the log probability of the data behind `counts`, under the prior."""
+    learned = prior.free & parameters.distinct & (counts > 0)
+    if not pseudo_counts[learned].all():
+        raise ModelError(
+            "The predictive probability needs a pseudo-count above 0 for all that is observed; "
+            "learn with a prior, such as prior=1.0, or use score()."
+        )
+    gammaln = special().gammaln
+    rows = np.flatnonzero(learned)[np.unique(parameters.row[learned], return_index=True)[1]]
+    before, after = parameters.totals(pseudo_counts), parameters.totals(pseudo_counts + counts)
+    cells = gammaln((pseudo_counts + counts)[learned]) - gammaln(pseudo_counts[learned])
+    fixed = weighted_log(counts * (parameters.distinct & ~prior.free), parameters.given())
+    return float(cells.sum() - (gammaln(after[rows]) - gammaln(before[rows])).sum() + fixed)

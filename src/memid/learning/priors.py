@@ -1,0 +1,185 @@
+"""What is known before the data: pseudo-counts, fixed tables, and which tables are similar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from memid.errors import ModelError, listed, suggest
+from memid.learning.hierarchy import Hyperprior, fit_hyperprior
+from memid.learning.parameters import Parameters
+from memid.model import sharing, tables
+from memid.model.nodes import Array, Mask
+from memid.model.options import real_number
+from memid.model.tables import Axes
+
+PriorLike: TypeAlias = float | Mapping[str, ArrayLike | None] | None
+
+_DEFAULT = 1.0
+
+
+class TableNames:
+    """Finds tables by the names of nodes or, for plates, as "grade" and "grade[logic]"."""
+
+    def __init__(self, parameters: Parameters, templates: Mapping[str, Mapping[str, str]]) -> None:
+        self._diagram = parameters.diagram
+        self.templates = templates
+        self._leaders = {n: leader for own in templates.values() for n, leader in own.items()}
+        self._titles = {leader: name for name, leader in self._leaders.items()}
+
+    def leaders(self, name: str) -> list[str]:
+        """Return the leader of each table that a name stands for."""
+        if name in self.templates:
+            found = list(self.templates[name].values())
+        elif name in self._leaders or name in self._diagram or not self.templates:
+            found = [self._diagram.group(self._leaders.get(name, name))[0]]
+        else:
+            choices = [*self.templates, *self._leaders]
+            raise ModelError(f"The model has no node or table {name!r}; {suggest(name, choices)}")
+        if found and (kind := self._diagram[found[0]].kind) != "chance":
+            raise ModelError(
+                f"Node {name!r} is a {kind} node, and only chance nodes are learned; leave it out."
+            )
+        return found
+
+    def leader(self, name: str) -> str:
+        """Return the leader of the one table that a name stands for."""
+        if len(found := self.leaders(name)) != 1:
+            raise ModelError(
+                f"Node {name!r} has {len(found)} tables; name one: "
+                f"{listed(map(self.title, found))}."
+            )
+        return found[0]
+
+    def title(self, leader: str) -> str:
+        return self._titles.get(leader, leader)
+
+
+class Prior:
+    """The checked `prior`, `fixed` and `hierarchical` arguments of `learn`, as vectors.
+
+    `heard` are the leaders of the tables that the data has a column for, or bears on. The others
+    keep the table that they have, which is worth more than a bare prior.
+
+    Attributes
+    ----------
+    free : ndarray of bool
+        The cells that are learned.
+    families : dict
+        The leaders of each set of similar tables.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        names: TableNames,
+        prior: PriorLike,
+        fixed: Iterable[str],
+        hierarchical: Iterable[Any],
+        heard: Iterable[str],
+    ) -> None:
+        self._parameters, self._names = parameters, names
+        self._counts = self._pseudo_counts(prior)
+        known = {name for name in parameters.axes if parameters.diagram[name].table is not None}
+        held = {leader for name in fixed for leader in names.leaders(name)}
+        if held - known:
+            raise ModelError(
+                f"Node {names.title(min(held - known))!r} is fixed but has no table; give it one, "
+                "or let it be learned."
+            )
+        self.free: Mask = ~parameters.cells(held)
+        self.families = self._families(list(hierarchical))
+        similar = (leader for family in self.families.values() for leader in family)
+        self.free &= parameters.cells([*heard, *similar]) | ~parameters.cells(known)
+        self._given = parameters.given()
+
+    def hyperpriors(self, counts: Array) -> dict[str, Hyperprior]:
+        """Learn the prior of each set of similar tables from their counts."""
+        table = self._parameters.table
+        return {
+            name: fit_hyperprior(
+                np.array([table(counts, leader) for leader in leaders]),
+                np.mean([table(self._counts, leader) for leader in leaders], axis=0),
+            )
+            for name, leaders in self.families.items()
+        }
+
+    def pseudo_counts(self, hyperpriors: Mapping[str, Hyperprior]) -> Array:
+        """Return the Dirichlet prior of each cell that is learned, and 0 for the others."""
+        counts: Array = self._counts * self.free
+        for name, prior in hyperpriors.items():
+            for leader in self.families[name]:
+                self._parameters.table(counts, leader)[...] = prior.strength * prior.mean
+        return counts
+
+    def probabilities(self, counts: Array) -> Array:
+        """The M-step: normalise the counts of each row that is not fixed."""
+        return np.where(self.free, self._parameters.normalise(counts), self._given)
+
+    def _pseudo_counts(self, prior: PriorLike) -> Array:
+        parameters = self._parameters
+        if not isinstance(prior, Mapping):
+            return np.full(parameters.size, 0.0 if prior is None else real_number("prior", prior))
+        stated: dict[str, Array] = {}
+        owners: dict[str, str] = {}
+        for name, value in prior.items():
+            for leader in self._names.leaders(name):
+                counts = _checked_counts(name, parameters.axes[leader], value)
+                earlier = (f"Node {owners.setdefault(leader, name)!r}", stated.get(leader))
+                stated[leader] = sharing.common_value([earlier, (repr(name), counts)], "priors")
+        # Tied rows have one prior: the one that is stated for any of them.
+        counts, known = parameters.vector(stated), parameters.vector(dict.fromkeys(stated, 1.0)) > 0
+        merged = np.full(parameters.size, _DEFAULT)
+        merged[parameters.source[known]] = counts[known]
+        merged = merged[parameters.source]
+        for leader, own in stated.items():
+            if (differs := parameters.table(merged, leader) != own).any():
+                given = parameters.axes[leader].given(tables.first_index(differs))
+                raise ModelError(
+                    f"The row of {owners[leader]!r}{given} is shared with one that has another "
+                    "prior; make them equal."
+                )
+        return merged
+
+    def _families(self, entries: list[Any]) -> dict[str, list[str]]:
+        parameters, names = self._parameters, self._names
+        if entries and not names.templates and all(isinstance(entry, str) for entry in entries):
+            entries = [entries]
+        alone = self.free & (parameters.pool(np.ones(parameters.size)) == 1)
+        families: dict[str, list[str]] = {}
+        taken: set[str] = set()
+        for entry in entries:
+            members = [entry] if isinstance(entry, str) else entry
+            leaders = list(dict.fromkeys(x for name in members for x in names.leaders(name)))
+            if len(leaders) < 2:
+                raise ModelError(
+                    f"A hierarchical prior needs two or more tables, and {listed(members)} "
+                    f"use {len(leaders)}; list nodes that do not share one, or use table_per=."
+                )
+            for leader in leaders:
+                sharing.check_alike(parameters.diagram, leaders[0], leader, parents=True)
+                if leader in taken or not parameters.table(alone, leader).all():
+                    raise ModelError(
+                        f"Node {names.title(leader)!r} is fixed, shares rows or has a hierarchical "
+                        "prior already; it can have only one of these."
+                    )
+            taken.update(leaders)
+            families[members[0]] = leaders
+        return families
+
+
+def _checked_counts(name: str, axes: Axes, value: ArrayLike | None) -> Array:
+    try:
+        counts = np.asarray(0.0 if value is None else value, dtype=np.float64)
+        valid = counts.shape in ((), axes.shape[-1:], axes.shape)
+    except (TypeError, ValueError):
+        valid = False
+    if not valid or not (np.isfinite(counts) & (counts >= 0)).all():
+        raise ModelError(
+            f"The prior of {name!r} must be pseudo-counts of at least 0: one number, one for each "
+            f"state, or a table of shape {axes.shape}."
+        )
+    return np.broadcast_to(counts, axes.shape)

@@ -1,0 +1,99 @@
+"""A learning problem: a model, what is known of it, and the data so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memid.errors import ModelError
+from memid.learning import relational
+from memid.learning.columns import Frame
+from memid.learning.estimate import Estimate, Estimator
+from memid.learning.likelihood import Likelihood
+from memid.learning.parameters import Parameters
+from memid.learning.priors import Prior, PriorLike, TableNames
+from memid.learning.records import Records, read_records
+from memid.model.diagram import InfluenceDiagram
+from memid.model.nodes import Array
+from memid.model.plates import Grounding, Plates
+
+_RESTARTS = 5
+
+
+class Fit(NamedTuple):
+    """A solved problem. `problem` is ready for further data."""
+
+    problem: Problem
+    parameters: Parameters
+    names: TableNames
+    prior: Prior
+    estimate: Estimate
+    hidden: list[str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of `learn`, and what earlier data left behind.
+
+    Records of a diagram are independent, so their `counts` are all that is kept of them. New
+    tables of a plate model may be about the same objects as old ones, so its `frames` are kept.
+    """
+
+    model: InfluenceDiagram | Plates
+    prior: PriorLike
+    fixed: tuple[str, ...]
+    hierarchical: tuple[Any, ...]
+    restarts: int | None
+    max_iterations: int
+    tolerance: float
+    seed: int
+    max_bytes: int
+    counts: Array | None = None
+    counts_exact: bool = True
+    heard: frozenset[str] = frozenset()
+    frames: tuple[Frame, ...] = ()
+
+    def pose(self, data: Any, weights: Any) -> tuple[Problem, TableNames, Estimator]:
+        """Add data to the problem, and check all of it against the model."""
+        frames, (diagram, templates), records = read(self.model, data, weights, self.frames)
+        parameters = Parameters(diagram, self.max_bytes)
+        names = TableNames(parameters, templates)
+        likelihood = Likelihood(parameters, records, self.max_bytes)
+        heard = self.heard.intersection(parameters.axes) | likelihood.heard
+        prior = Prior(parameters, names, self.prior, self.fixed, self.hierarchical, heard)
+        earlier = np.zeros(parameters.size) if self.counts is None else self.counts
+        estimator = Estimator(parameters, likelihood, prior, earlier)
+        return replace(self, frames=frames, heard=heard), names, estimator
+
+    def fit(self, data: Any, weights: Any) -> Fit:
+        problem, names, estimator = self.pose(data, weights)
+        parameters, likelihood = estimator.parameters, estimator.likelihood
+        # An update goes on from the earlier counts, which also settle what hidden states mean.
+        fresh = self.counts is None
+        unknown = any(parameters.diagram[name].table is None for name in likelihood.hidden)
+        restarts = self.restarts or (_RESTARTS if unknown and fresh else 1)
+        streams = np.random.default_rng(self.seed).spawn(1 if likelihood.complete else restarts)
+        starts = (estimator.start(s, from_given=fresh and s is streams[0]) for s in streams)
+        runs = (estimator.run(start, self.max_iterations, self.tolerance) for start in starts)
+        estimate = max(runs, key=lambda run: run.history[-1])
+        if isinstance(self.model, InfluenceDiagram):
+            exact = self.counts_exact and likelihood.complete
+            problem = replace(problem, counts=estimate.counts, counts_exact=exact)
+        return Fit(problem, parameters, names, estimator.prior, estimate, likelihood.hidden)
+
+
+def read(
+    model: InfluenceDiagram | Plates, data: Any, weights: Any, frames: tuple[Frame, ...] = ()
+) -> tuple[tuple[Frame, ...], Grounding, Records]:
+    """Read records of a diagram, or ground a plate model over `frames` and the new tables."""
+    if isinstance(model, InfluenceDiagram):
+        return (), Grounding(model, {}), read_records(model, data, weights)
+    if weights is not None:
+        raise ModelError(
+            "The tables of a plate model describe objects, which have no weights; leave out "
+            "weights=."
+        )
+    frames = (*frames, *relational.read_frames(model, data))
+    return frames, *relational.ground(model, frames)

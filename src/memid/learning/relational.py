@@ -1,0 +1,174 @@
+"""Data for a plate model: a table for each plate, or combination of plates."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memid.errors import ModelError, listed
+from memid.learning.columns import MISSING, Frame, is_data_frame
+from memid.learning.records import Records, blank
+from memid.model.nodes import Node
+from memid.model.plates import Grounding, Key, Plates, Scope, copy_name, project
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A frame, with the objects that each of its rows is about. Blank rows are left out."""
+
+    frame: Frame
+    scope: Scope
+    keys: dict[int, Key]
+
+
+def read_frames(template: Plates, data: Any) -> list[Frame]:
+    """Read one table, a list of tables, or a mapping from titles to tables."""
+
+    def is_table(item: object) -> bool:
+        return is_data_frame(item) or isinstance(item, Mapping)
+
+    if isinstance(data, list | tuple) and data:
+        tables = {f"Table {number}": table for number, table in enumerate(data, start=1)}
+    elif isinstance(data, Mapping) and any(map(is_table, data.values())):
+        tables = {f"Table {title!r}": table for title, table in data.items()}
+    else:
+        tables = {"The data": data}
+    nodes = _nodes(template)
+    frames = [Frame(table, title, {*nodes, *template._plates}) for title, table in tables.items()]
+    for frame in frames:
+        frame.check_columns(nodes, list(template._plates))
+    return frames
+
+
+def ground(template: Plates, frames: Sequence[Frame]) -> tuple[Grounding, Records]:
+    """Ground a template over the objects in the tables, which make one long record."""
+    tables = _identify(template, frames)
+    grounding = template._ground(_members(template, tables))
+    states: dict[str, tuple[int, Frame, int]] = {}
+    for table in tables:
+        for node in _nodes(template).values():
+            if node.name not in table.frame.columns:
+                continue
+            codes = table.frame.codes(node).tolist()
+            keys = project(table.keys.values(), table.scope, template._scopes[node.name])
+            for row, key in zip(table.keys, keys, strict=True):
+                if codes[row] == MISSING:
+                    continue
+                name = copy_name(node.name, key)
+                code, frame, first = states.setdefault(name, (codes[row], table.frame, row))
+                if code != codes[row]:
+                    raise ModelError(
+                        f"{table.frame.title}, {table.frame.row(row)}: {name} is "
+                        f"{node.states[codes[row]]!r}, but {node.states[code]!r} earlier "
+                        f"({frame.title}, {frame.row(first)}); correct one."
+                    )
+    diagram = grounding.diagram
+    record = blank(diagram, 1)
+    record[:, 0] = [states[name][0] if name in states else MISSING for name in diagram]
+    columns = {name for frame in frames for name in frame.columns}
+    recorded = {name for name in diagram if name.partition("[")[0] in columns}
+    return grounding, Records(record, np.ones(1), recorded, lambda _: "The data")
+
+
+def _nodes(template: Plates) -> dict[str, Node]:
+    return {node.name: node for node in template._prototype.nodes}
+
+
+def _scope(template: Plates, frame: Frame) -> Scope:
+    """Return the plates that a table names, and those that its nodes repeat over."""
+    return template._scope(
+        list({p: 0 for n in frame.columns for p in template._scopes.get(n, [n])})
+    )
+
+
+def _identify(template: Plates, frames: Sequence[Frame]) -> list[_Table]:
+    """Find the objects of each row. Tables that name all their plates come first."""
+    scopes = {frame: _scope(template, frame) for frame in frames}
+    numbered: Counter[str] = Counter()
+    tables: list[_Table] = []
+    for frame in sorted(frames, key=lambda f: len(set(scopes[f]) - set(f.columns))):
+        scope = scopes[frame]
+        filled = np.any([column.indices != MISSING for column in frame.columns.values()], axis=0)
+        rows = np.flatnonzero(filled).tolist()
+        names: dict[str, list[str]] = {}
+        for plate in reversed(scope):
+            others = [
+                f for f in frames if plate in scopes[f] and set(f.columns) != set(frame.columns)
+            ]
+            if plate in frame.columns:
+                names[plate] = _named(frame, plate, rows)
+            elif enclosing := _enclosing(template, plate, names, tables):
+                names[plate] = enclosing
+            elif not others and set(scope) - set(frame.columns) == {plate} == {scope[-1]}:
+                # Nothing else refers to these objects, so each row is simply one more.
+                names[plate] = [str(numbered[plate] + i) for i in range(len(rows))]
+                numbered[plate] += len(rows)
+            elif rows:
+                raise ModelError(
+                    f"{frame.title} needs a column {plate!r}, to say which {plate} each row is "
+                    f"about; it has {listed(frame.columns)}."
+                )
+        keys = {row: tuple(names[plate][i] for plate in scope) for i, row in enumerate(rows)}
+        _check_distinct(frame, scope, keys)
+        tables.append(_Table(frame, scope, keys))
+    return tables
+
+
+def _named(frame: Frame, plate: str, rows: Iterable[int]) -> list[str]:
+    names, found = frame.names(plate), []
+    for row in rows:
+        if (name := names[row]) is None:
+            raise ModelError(
+                f"{frame.title}, {frame.row(row)}: the {plate} is missing; fill it in."
+            )
+        found.append(name)
+    return found
+
+
+def _enclosing(
+    template: Plates, plate: str, names: Mapping[str, list[str]], tables: Iterable[_Table]
+) -> list[str]:
+    """Look up the object of `plate` around each nested object, if other tables settle it."""
+    for inner, objects in names.items():
+        if plate in template._plates[inner]:
+            pairs = {
+                pair
+                for table in tables
+                if inner in table.scope
+                for pair in project(table.keys.values(), table.scope, (inner, plate))
+            }
+            around = {pair[0]: pair[1] for pair in pairs}
+            if len(around) == len(pairs) and all(name in around for name in objects):
+                return [around[name] for name in objects]
+    return []
+
+
+def _check_distinct(frame: Frame, scope: Scope, keys: Mapping[int, Key]) -> None:
+    first: dict[Key, int] = {}
+    for row, key in keys.items():
+        if first.setdefault(key, row) != row:
+            about = dict(zip(scope, key, strict=True)) or "the nodes outside all plates"
+            raise ModelError(
+                f"{frame.title}: {frame.row(first[key])} and {frame.row(row)} are both about "
+                f"{about}; keep one, or add a plate for the repeats."
+            )
+
+
+def _members(template: Plates, tables: Sequence[_Table]) -> dict[Scope, list[Key]]:
+    """Take each scope's objects from its own tables or, without any, from those that name them."""
+    members = {}
+    for scope in dict.fromkeys([*template._plates.values(), *template._scopes.values()]):
+        wider = [table for table in tables if set(scope) <= set(table.scope)]
+        sources = [table for table in wider if table.scope == scope] or wider
+        if scope and sources:
+            keys = (key for t in sources for key in project(t.keys.values(), t.scope, scope))
+            members[scope] = list(dict.fromkeys(keys))
+        elif scope in template._plates.values():
+            raise ModelError(
+                f"No table has the column {scope[-1]!r}; add one that lists that plate's objects."
+            )
+    return members

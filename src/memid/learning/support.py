@@ -1,0 +1,29 @@
+"""Warnings, and the special functions that SciPy supplies."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import warnings
+from typing import Any
+
+from memid.errors import MemidWarning
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the line which called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, MemidWarning, stacklevel=level)
+
+
+def special() -> Any:
+    """Return `scipy.special`."""
+    try:
+        return importlib.import_module("scipy.special")
+    except ImportError as error:
+        raise ImportError(
+            "Credible intervals, predictive probabilities and hierarchical priors need SciPy; "
+            "install it with: pip install 'memid[bayes]'"
+        ) from error
