@@ -14,6 +14,9 @@ from memid.model.policy import Policy
 from memid.model.slices import TimeSlices
 from memid.model.solution import Solution
 from memid.model.strategy import Strategy
+from memid.solvers.em import e_step, m_step
+from memid.solvers.plan import Plan, plan
+from memid.solvers.solve import solve
 
 __all__ = [
     "FormatError",
@@ -23,20 +26,25 @@ __all__ = [
     "MemidWarning",
     "ModelError",
     "Node",
+    "Plan",
     "Plates",
     "Policy",
     "Solution",
     "Strategy",
     "TimeSlices",
     "TooLargeError",
+    "e_step",
     "expected_utility",
     "family_marginals",
     "from_pgmpy",
     "from_pyagrum",
     "learn",
+    "m_step",
     "marginals",
+    "plan",
     "problems",
     "read",
+    "solve",
     "to_networkx",
     "to_pyagrum",
     "write",

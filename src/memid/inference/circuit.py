@@ -7,6 +7,9 @@ it goes. A `Cache` keeps them, and recomputes only what a changed input reaches.
 
 from __future__ import annotations
 
+import copy
+import math
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,8 +20,10 @@ from memid.inference import kernels
 from memid.inference.kernels import BATCH, Kernel, Scope, Sizes, volume
 from memid.model.nodes import Array
 
-STEP_WORK = 3000
-"""What a step costs in the interpreter, in the unit of work: one table entry, about 2 ns."""
+STEP_WORK = 2000
+"""What a step costs in the interpreter, in the unit of work: moving one table entry."""
+WORK_PER_SECOND = 200_000_000
+"""A cautious rate, for judging beforehand whether work fits in a time limit."""
 PRODUCTS_PER_ENTRY = 8
 """How many of a matrix product's multiplications cost as much as moving one entry."""
 
@@ -40,6 +45,7 @@ class Step(NamedTuple):
     scratch: int
     """The entries of the temporary copies that the kernel may make."""
     clique: Scope
+    work: int
 
 
 class Circuit:
@@ -53,7 +59,7 @@ class Circuit:
     def input(self, scope: Iterable[int], value: Any = None) -> Factor:
         """Declare a table that is given now, as `value`, or else when the circuit is run."""
         factor = Factor(len(self.steps), tuple(scope))
-        self.steps.append(Step(None, (), 0, 0, factor.scope))
+        self.steps.append(Step(None, (), 0, 0, factor.scope, 0))
         if value is not None:
             self.constants[factor.slot] = np.asarray(value)
         return factor
@@ -65,7 +71,10 @@ class Circuit:
         clique = tuple({v for factor in arguments for v in factor.scope})
         entries = 0 if view else volume(scope, self.sizes)
         scratch = 0 if view else sum(volume(factor.scope, self.sizes) for factor in arguments)
-        self.steps.append(Step(kernel, tuple(f.slot for f in arguments), entries, scratch, clique))
+        products = 0 if view else volume(clique, self.sizes)
+        work = STEP_WORK + (entries + scratch) // 2 + products // PRODUCTS_PER_ENTRY
+        slots = tuple(factor.slot for factor in arguments)
+        self.steps.append(Step(kernel, slots, entries, scratch, clique, work))
         return Factor(len(self.steps) - 1, scope)
 
     def contract(self, a: Factor, b: Factor, keep: Collection[int]) -> Factor:
@@ -119,8 +128,11 @@ class Program:
     ----------
     peak_bytes, total_bytes : int
         The memory needed by `run`, and by a `Cache`, besides the inputs.
+    fixed_bytes : int
+        The most that `bind` keeps, if the free inputs are those with a batch.
     work : int
-        The time of one run, in units of about 2 ns.
+        The time of one run, in the unit of `STEP_WORK`.
+    steps : int
     width : int
         The number of variables in the largest clique, less one.
     largest_table : int
@@ -128,17 +140,19 @@ class Program:
     """
 
     def __init__(self, circuit: Circuit, results: Sequence[Factor]) -> None:
-        self.circuit, self.results = circuit, [factor.slot for factor in results]
+        self.results = [factor.slot for factor in results]
+        self._known = circuit.constants
         steps = circuit.steps
         needed = set(self.results)
         self._plan: list[tuple[int, Any, tuple[int, ...], list[int]]] = []
         for slot in range(max(needed, default=-1), -1, -1):
             if slot in needed and steps[slot].kernel is not None:
-                kernel, arguments, entries, _, _ = steps[slot]
+                kernel, arguments, entries, *_ = steps[slot]
                 last_use = [a for a in set(arguments) if a not in needed and entries]
                 self._plan.append((slot, kernel, arguments, last_use))
                 needed.update(arguments)
         self._plan.reverse()
+        self.steps = len(self._plan)
 
         live = peak = total = scratch = self.work = self.largest_table = 0
         for slot, _, _, last_use in self._plan:
@@ -146,20 +160,42 @@ class Program:
             live, total = live + step.entries, total + step.entries
             peak, scratch = max(peak, live + step.scratch), max(scratch, step.scratch)
             live -= sum(steps[a].entries for a in last_use)
-            products = volume(step.clique, circuit.sizes) if step.entries else 0
-            self.work += STEP_WORK + step.entries + step.scratch + products // PRODUCTS_PER_ENTRY
+            self.work += step.work
             self.largest_table = max(self.largest_table, step.entries)
         self.peak_bytes, self.total_bytes = 8 * peak, 8 * (total + scratch)
+        self.fixed_bytes = 8 * sum(steps[s].entries for s in needed if BATCH not in steps[s].clique)
         cliques = [steps[slot].clique for slot in needed]
         self.width = max([0, *(len(clique) - (BATCH in clique) - 1 for clique in cliques)])
 
-    def run(self, inputs: Mapping[int, Any] | None = None) -> list[Array]:
-        """Compute the results, from the arrays for the circuit's open inputs, keyed by slot."""
-        values = {**self.circuit.constants, **(inputs or {})}
+    def bind(self, inputs: Mapping[int, Any], free: Collection[int]) -> Program:
+        """Return the program that remains once all that does not use the `free` inputs is done."""
+        varying = set(free)
+        fixed, rest = copy.copy(self), copy.copy(self)
+        fixed._plan, rest._plan = [], []
+        for step in self._plan:
+            if not varying.isdisjoint(step[2]):
+                varying.add(step[0])
+            (rest if step[0] in varying else fixed)._plan.append(step)
+        kept = {*self.results, *(a for step in rest._plan for a in step[2])} - varying
+        fixed.results = list(kept)
+        fixed._plan = [(*step[:3], [a for a in step[3] if a not in kept]) for step in fixed._plan]
+        rest._known = dict(zip(fixed.results, fixed.run(inputs), strict=True))
+        return rest
+
+    def run(
+        self, inputs: Mapping[int, Any] | None = None, deadline: float = math.inf
+    ) -> list[Array]:
+        """Compute the results from the arrays for the circuit's inputs, keyed by slot.
+
+        Raises `TimeoutError` once `time.time` passes the `deadline`.
+        """
+        values = {**self._known, **(inputs or {})}
         for slot, kernel, arguments, last_use in self._plan:
             values[slot] = kernel(*[values[argument] for argument in arguments])
             for argument in last_use:
                 del values[argument]
+            if time.time() > deadline:
+                raise TimeoutError
         return [values[slot] for slot in self.results]
 
 
@@ -176,7 +212,7 @@ class Cache:
         self._steps = circuit.steps
         self._values: list[Any] = [circuit.constants.get(s) for s in range(len(circuit.steps))]
         self._users: list[list[int]] = [[] for _ in circuit.steps]
-        self._work = [STEP_WORK + step.entries + step.scratch for step in circuit.steps]
+        self._work = [step.work for step in circuit.steps]
         self.work = 0
         for slot, step in enumerate(circuit.steps):
             for argument in step.arguments:

@@ -19,7 +19,8 @@ Sizes: TypeAlias = Mapping[int, int]
 Kernel: TypeAlias = Callable[..., Array]
 
 BATCH = -1
-"""The variable of the axis for restarts or records. Its size may change from run to run."""
+"""The variable of the axis for restarts or records. Its size may change from run to run,
+and an input whose batch has one member stands for all of them."""
 
 
 def volume(scope: Iterable[int], sizes: Sizes) -> int:
@@ -35,13 +36,14 @@ def contraction(
     This is one stack of matrix products, so the table over all the variables is never built.
     Axes stay in the large operand's order where they can, which makes moving them cheap.
     """
-    stack = [v for v in large if v in small and v in keep]
+    batch = [BATCH] if BATCH in small and BATCH in large else []
+    stack = [v for v in large if v in small and v in keep and v != BATCH]
     inner = [v for v in large if v in small and v not in keep]
     rows = [v for v in small if v not in large]
     columns = [v for v in large if v not in small]
-    order_a, shape_a = _grouped(small, (stack, rows, inner), sizes)
-    order_b, shape_b = _grouped(large, (stack, inner, columns), sizes)
-    scope = (*stack, *rows, *columns)
+    order_a, shape_a = _grouped(small, (batch, stack, rows, inner), sizes)
+    order_b, shape_b = _grouped(large, (batch, stack, inner, columns), sizes)
+    scope = (*batch, *stack, *rows, *columns)
     shape = _shape(scope, sizes)
     product = np.matmul if inner else np.multiply
 

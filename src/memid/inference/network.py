@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from memid.inference.circuit import Circuit, Factor
 from memid.inference.jointree import JoinTree, Message
 from memid.inference.kernels import BATCH, Scope
-from memid.model.diagram import InfluenceDiagram, table_of
+from memid.model.diagram import InfluenceDiagram
 from memid.model.relevance import Parents, ancestors
 
 
@@ -66,7 +66,7 @@ class Network:
             if node.has_policy:
                 table = self.circuit.input((*self._batch, *scope))
             else:
-                table = self.circuit.input(scope, table_of(node))
+                table = self.circuit.input(scope, node.table)
             self.tables[name] = table
             if any(member in evidence for member in family):
                 table = self._sliced(

@@ -47,6 +47,8 @@ def merge_order(
             best, least = merges, work
         if least * runs < 4 * attempt * len(scopes) * _ATTEMPT_WORK:
             break
+    if least * runs > 4 * len(scopes) * _ATTEMPT_WORK:
+        return _rotated(scopes, best, sizes)
     return best
 
 
@@ -146,3 +148,46 @@ def _buckets(
             work += volumes[pair[0]] + volumes[pair[1]] + volumes[merged]
             work += volume(clique, sizes) // PRODUCTS_PER_ENTRY
     return merges, work
+
+
+def _rotated(leaves: Sequence[frozenset[int]], merges: list[Merge], sizes: Sizes) -> list[Merge]:
+    """Improve a tree locally: turn (a b) c into (a c) b wherever that is less work.
+
+    An elimination order fixes the cliques, but not the best way to contract each of them.
+    """
+    scopes = [*leaves, *(merge.keep for merge in merges)]
+    children = {len(leaves) + i: (left, right) for i, (left, right, _) in enumerate(merges)}
+
+    def work(a: frozenset[int], b: frozenset[int], c: frozenset[int], ab: frozenset[int]) -> int:
+        products = volume(a | b, sizes) + volume(ab | c, sizes)
+        return 2 * volume(ab, sizes) + products // PRODUCTS_PER_ENTRY
+
+    parents = {child: node for node, pair in children.items() for child in pair}
+    pending = dict.fromkeys(reversed(children))
+    while pending:
+        inner, _ = pending.popitem()
+        if inner not in parents:
+            continue
+        top, (x, y) = parents[inner], children[inner]
+        c = sum(children[top]) - inner
+        least = work(scopes[x], scopes[y], scopes[c], scopes[inner])
+        for a, b in ((x, y), (y, x)):
+            scope = (scopes[a] | scopes[c]) & (scopes[b] | scopes[top])
+            if (cost := work(scopes[a], scopes[c], scopes[b], scope)) < least:
+                least, scopes[inner] = cost, scope
+                children[inner], children[top] = (a, c), (inner, b)
+                parents[a], parents[c], parents[b] = inner, inner, top
+                pending.update(dict.fromkeys(n for n in (top, a, b, c, inner) if n in children))
+
+    # Number the merges afresh, children first.
+    order, stack = [], [len(scopes) - 1]
+    while stack:
+        if (node := stack.pop()) in children:
+            order.append(node)
+            stack += children[node]
+    numbers = {node: len(leaves) + i for i, node in enumerate(reversed(order))}
+    return [
+        Merge(numbers.get(left, left), numbers.get(right, right), scopes[node])
+        for node in numbers
+        for left, right in [children[node]]
+    ]

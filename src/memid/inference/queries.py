@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -104,12 +105,16 @@ def utility_names(diagram: InfluenceDiagram) -> list[str]:
 
 
 def reachable(
-    diagram: InfluenceDiagram, parents: Parents, tables: Mapping[str, Array], max_bytes: int
+    diagram: InfluenceDiagram,
+    parents: Parents,
+    tables: Mapping[str, Array],
+    max_bytes: int,
+    deadline: float,
 ) -> dict[str, Mask]:
     """Return, for each situation of each policy, whether it has a positive probability."""
     network = Network(diagram, parents, parents)
     results = [network.probability_derivative(name) for name in parents]
-    chances = evaluate(network, results, tables, max_bytes)
+    chances = evaluate(network, results, tables, max_bytes, deadline)
     return {
         name: np.broadcast_to(chance[..., 0] > 0, tables[name].shape[:-1])
         for name, chance in zip(parents, chances, strict=True)
@@ -117,14 +122,20 @@ def reachable(
 
 
 def evaluate(
-    network: Network, results: Sequence[Factor], tables: Mapping[str, Array], max_bytes: int
+    network: Network,
+    results: Sequence[Factor],
+    tables: Mapping[str, Array],
+    max_bytes: int,
+    deadline: float = math.inf,
 ) -> list[Array]:
     """Compute `results` once, for the given tables of policies."""
     program = Program(network.circuit, results)
     if program.peak_bytes > max_bytes:
         advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
         raise refuse("Exact inference", program.peak_bytes, max_bytes, program.width, advice)
-    return program.run({f.slot: tables[n] for n, f in network.tables.items() if n in tables})
+    return program.run(
+        {f.slot: tables[n] for n, f in network.tables.items() if n in tables}, deadline
+    )
 
 
 class Query:

@@ -1,0 +1,171 @@
+"""The default method: choose the observations, the layout and the memory that pay."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+from memid.errors import ModelError, TooLargeError
+from memid.model.diagram import InfluenceDiagram
+from memid.model.memory import Layout, MemoryStates
+from memid.model.relevance import Parents, declared_parents, full_parents, requisite_parents
+from memid.model.strategy import Strategy, from_tables
+from memid.model.tables import axes_of
+from memid.solvers.attempt import Attempt
+from memid.solvers.observations import affordable, latest_observations, narrowed
+from memid.solvers.search import BATCH
+from memid.solvers.space import PolicySpace
+from memid.solvers.starts import diagram_for, fitted, widened
+
+SIZES = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+"""The numbers of memory states to try, in turn."""
+_PROPAGATIONS = 15
+"""Observations are dropped until the budget pays for this many propagations."""
+_PROVABLE = 40
+"""Branch and bound is not tried unasked on more than 10 to this power strategies."""
+
+
+def approximate(attempt: Attempt) -> None:
+    """Find the best strategy that the budget allows, for a diagram that is not solved exactly."""
+    diagram, settings = attempt.diagram, attempt.settings
+    if settings.memory_states is not None:
+        _given_memory(attempt, settings.memory_states)
+        return
+    grows = diagram.no_forgetting and _memory_keeps_ties(diagram)
+    if settings.start is not None:
+        version = diagram_for(settings.start, diagram)
+        _search(attempt, version, fitted(settings.start, version), 0.3 if grows else 0.8)
+    elif not settings.stationary:
+        _search(attempt, diagram, None, 0.05 if grows else 0.8)
+    if grows or settings.stationary:
+        _grow(attempt)
+    if not attempt.proved and not settings.stationary:
+        with suppress(TooLargeError):
+            parents = full_parents(diagram)
+            if _log_strategies(diagram, parents) < 20 * _PROVABLE:
+                parents = requisite_parents(diagram, parents)
+                if _log_strategies(diagram, parents) < _PROVABLE + 10:
+                    attempt.prove(diagram, parents, settings.work / 8)
+
+
+def _given_memory(attempt: Attempt, size: MemoryStates) -> None:
+    """Search Algorithm 1's layout and, if the choice is ours and it can pay, the controller."""
+    settings = attempt.settings
+    version = attempt.diagram.with_memory(
+        size, layout=settings.layout, stationary=settings.stationary
+    )
+    if settings.layout or settings.stationary or not isinstance(size, int):
+        _search(attempt, version, settings.start and fitted(settings.start, version), 1.0)
+        return
+    versions = [version]
+    if size >= _most_actions(attempt.diagram):
+        with suppress(ModelError):
+            versions.append(attempt.diagram.with_memory(size, layout="controller"))
+    starts: list[Strategy | None] = [None] * len(versions)
+    if settings.start is not None:
+        for index, version in enumerate(versions):
+            with suppress(ModelError):
+                starts[index] = fitted(settings.start, version)
+        if not any(starts):
+            fitted(settings.start, versions[0])
+    for place, (version, start) in enumerate(zip(versions, starts, strict=True)):
+        if not place or not (attempt.proved or attempt.monitor.expired):
+            _search(attempt, version, start, 1 / (len(versions) - place))
+
+
+def _search(
+    attempt: Attempt, version: InfluenceDiagram, start: Strategy | None, share: float
+) -> None:
+    """Search one version of the diagram, dropping observations if it is too large as it stands."""
+    settings = attempt.settings
+    parents = latest_observations(version) if version.no_forgetting else declared_parents(version)
+    parents = widened(requisite_parents(version, parents), start, version)
+    limits = BATCH, math.inf if start else settings.work / _PROPAGATIONS, settings.max_bytes
+    space = affordable(version, parents, *limits)
+    if space is None:
+        space, start = narrowed(version, parents, *limits, attempt.monitor.portion(0.4)), None
+        total = sum(map(len, parents.values()))
+        if dropped := total - sum(map(len, space.parents.values())):
+            attempt.notes.append(
+                f"To fit, the {dropped} least useful of {total} observations were dropped."
+            )
+    if attempt.bound == math.inf:
+        attempt.find_bound(0.1)
+    # A large model needs its few propagations, whatever its share.
+    work = max(share * (settings.work - attempt.spent), _PROPAGATIONS * space.program.work)
+    attempt.search(space, start, settings.work_limit if share == 1 else min(work, settings.work))
+
+
+def _grow(attempt: Attempt) -> None:
+    """Add memory states until two sizes in a row bring nothing, or the budget ends."""
+    diagram, settings = attempt.diagram, attempt.settings
+    tried = [] if attempt.best is None or settings.start else [f"none: {attempt.value:.8g}"]
+    previous: tuple[Layout, Strategy] | None = None
+    failures = 0
+    for size in SIZES:
+        left = settings.work - attempt.spent
+        if attempt.proved or (failures >= 2 and size > 2 * _most_actions(diagram)) or failures >= 3:
+            break
+        if attempt.best and (attempt.monitor.expired or attempt.spent >= settings.work_limit):
+            attempt.status = "limit"
+            break
+        left = max(left, settings.work / 4) if settings.time_limit else left
+        option = _cheapest_layout(attempt, size, left / 100)
+        if option is None and attempt.best is None:
+            _given_memory(attempt, size)
+        if option is None:
+            break
+        layout, space = option
+        if attempt.bound == math.inf:
+            attempt.find_bound(0.1)
+        before = attempt.value
+        start = fitted(previous[1], space.diagram) if previous and previous[0] == layout else None
+        share = 0.08 if size == SIZES[0] else 0.4
+        run = attempt.search(space, start, min(left, max(share * left, settings.work / 16)))
+        previous = layout, from_tables(space.diagram, space.parents, space.by_node(run.tables))
+        failures = 0 if attempt.value > before else failures + 1
+        tried.append(f"{size} ({layout}): {run.value:.8g}")
+    if len(tried) > 1:
+        attempt.notes.append(f"Memory states tried: {'; '.join(tried)}.")
+
+
+def _cheapest_layout(attempt: Attempt, size: int, work: float) -> tuple[Layout, PolicySpace] | None:
+    """Plan a layout for this size that the budget can search.
+
+    A controller has far smaller cliques, but needs a state for each action to be of any use.
+    """
+    settings = attempt.settings
+    layouts: list[Layout] = ["controller", "summary"]
+    if settings.layout or settings.stationary:
+        layouts = [settings.layout or "controller"]
+    elif size < max(_most_actions(attempt.diagram), 3):
+        layouts.reverse()
+    for layout in layouts:
+        try:
+            version = attempt.diagram.with_memory(
+                size, layout=layout, stationary=settings.stationary
+            )
+        except ModelError:
+            if settings.layout or settings.stationary:
+                raise
+            continue
+        parents = requisite_parents(version, declared_parents(version))
+        if space := affordable(version, parents, BATCH, work, settings.max_bytes):
+            return layout, space
+    return None
+
+
+def _most_actions(diagram: InfluenceDiagram) -> int:
+    return max((len(node.states) for node in diagram.nodes if node.has_policy), default=1)
+
+
+def _memory_keeps_ties(diagram: InfluenceDiagram) -> bool:
+    """Whether every shared policy is between agents. Memory would undo a tie within one."""
+    groups = [group for group in diagram.groups if diagram[group[0]].has_policy]
+    return all(len({diagram[name].agent for name in group}) == len(group) for group in groups)
+
+
+def _log_strategies(diagram: InfluenceDiagram, parents: Parents) -> float:
+    """Return the logarithm, to base 10, of the number of deterministic strategies."""
+    shapes = [axes_of(diagram, name, names).shape for name, names in parents.items()]
+    return sum(min(math.prod(shape[:-1]), 10**9) * math.log10(shape[-1]) for shape in shapes)

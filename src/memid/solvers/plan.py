@@ -1,0 +1,103 @@
+"""`plan`: what a solve would cost, from the structure alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from memid.errors import ModelError, format_bytes
+from memid.model import options
+from memid.model.diagram import InfluenceDiagram
+from memid.model.relevance import full_parents, requisite_parents
+from memid.solvers.exact import exact_bytes, plan_exact
+from memid.solvers.space import PolicySpace
+
+_HOPELESS = 2**60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The cost of solving a diagram.
+
+    Attributes
+    ----------
+    method : {"exact", "em", "search"}
+    width : int
+        The number of variables in the largest clique, less one.
+    bytes : int
+        The estimated peak memory for tables, which is what `max_bytes` is compared with.
+    parameters : int
+        The entries of all policies, with a shared table counted once.
+    complete : bool
+        False if planning stopped at a hopelessly large table. The figures are then lower bounds.
+    """
+
+    method: str
+    width: int
+    bytes: int
+    parameters: int
+    complete: bool = True
+
+    def __str__(self) -> str:
+        count = (
+            f"{self.parameters:,}"
+            if self.parameters < 10**15
+            else f"10^{math.log10(self.parameters):.0f}"
+        )
+        return (
+            f"Plan for method={self.method!r}: {'' if self.complete else 'at least '}"
+            f"width {self.width}, {format_bytes(self.bytes)}, {count} policy parameters"
+        )
+
+
+def plan(
+    diagram: InfluenceDiagram,
+    *,
+    method: Literal["exact", "em", "search"] | None = None,
+    restarts: int = 1,
+) -> Plan:
+    """Estimate the cost of a solve, without any arithmetic. Tables need not be given yet.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram
+    method : {"exact", "em", "search"}, optional
+        By default "exact" for a no-forgetting diagram that elimination solves, else "em".
+    restarts : int
+        How many strategies EM or the search holds at once. `solve` takes fewer than it was
+        asked for if they would not fit, so one is what decides whether it refuses.
+
+    Examples
+    --------
+    >>> from memid.problems import tiger
+    >>> plan(tiger(100)).complete
+    False
+    >>> plan(tiger(100).with_memory(5)).parameters
+    23421
+    """
+    if not isinstance(diagram, InfluenceDiagram):
+        raise ModelError(f"plan needs an InfluenceDiagram, not {type(diagram).__name__}.")
+    if method is not None:
+        options.one_of("method", method, ["exact", "em", "search"])
+    restarts = options.whole_number("restarts", restarts)
+    if method == "exact" or (method is None and diagram.no_forgetting):
+        elimination, program = plan_exact(diagram, _HOPELESS)
+        if program:
+            size, entries = exact_bytes(elimination, program), elimination.policy_entries()
+            return Plan(method="exact", width=program.width, bytes=size, parameters=entries)
+        if elimination.too_large:
+            size, width = elimination.too_large
+            return Plan(
+                method="exact", width=width, bytes=size, parameters=size // 8, complete=False
+            )
+        if method == "exact":
+            method = "search"  # Branch and bound starts with a search, and stays within max_bytes.
+    parents = full_parents(diagram)
+    if method == "search":
+        parents = requisite_parents(diagram, parents)
+    space = PolicySpace(diagram, parents, restarts)
+    size = space.bytes(cached=method == "search")
+    return Plan(
+        method=method or "em", width=space.program.width, bytes=size, parameters=space.parameters
+    )

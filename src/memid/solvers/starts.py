@@ -1,0 +1,72 @@
+"""Warm starts: fitting a given strategy to the diagram that is being solved."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from memid.errors import ModelError
+from memid.model.diagram import InfluenceDiagram
+from memid.model.relevance import Parents
+from memid.model.strategy import Strategy
+
+
+def fitted(start: Strategy, diagram: InfluenceDiagram) -> Strategy:
+    """Check a strategy against a diagram whose memory nodes may have more states than it uses.
+
+    The extra states are never entered, so the value is unchanged. They act as copies of the others.
+    """
+    policies = dict(start)
+    for name, policy in start.items():
+        family = [*policy.parents, name]
+        if all(member in diagram for member in family):
+            padding = [
+                (0, max(len(diagram[member].states) - size, 0) * (diagram[member].kind == "memory"))
+                for member, size in zip(family, policy.table.shape, strict=True)
+            ]
+            if any(extra for _, extra in padding):
+                table = np.pad(policy.table, [*padding[:-1], (0, 0)], mode="wrap")
+                policies[name] = replace(
+                    policy,
+                    table=np.pad(table, [(0, 0)] * len(policy.parents) + padding[-1:]),
+                    states=diagram[name].states if padding[-1][1] else policy.states,
+                    parent_states=tuple(
+                        diagram[parent].states if extra else states
+                        for parent, states, (_, extra) in zip(
+                            family, policy.parent_states, padding, strict=False
+                        )
+                    ),
+                    reachable=None,
+                )
+    try:
+        return Strategy(diagram, policies)
+    except ModelError as error:
+        raise ModelError(
+            f"start does not fit; it needs this solve's layout, and no more memory states. {error}"
+        ) from None
+
+
+def diagram_for(start: Strategy, diagram: InfluenceDiagram) -> InfluenceDiagram:
+    """Return `diagram`, with the memory nodes that `start` has policies for, if it has any."""
+    sizes = {name: len(policy.states) for name, policy in start.items() if name not in diagram}
+    if sizes and diagram.no_forgetting:
+        for options in ({"layout": "summary"}, {"layout": "controller"}, {"stationary": True}):
+            with suppress(ModelError):
+                candidate = diagram.with_memory(sizes, **options)
+                Strategy(candidate, start)
+                return candidate
+    return diagram
+
+
+def widened(
+    parents: Parents, start: Strategy | None, diagram: InfluenceDiagram
+) -> dict[str, tuple[str, ...]]:
+    """Add to `parents` whatever else the policies of `start` look at."""
+    result = dict(parents)
+    for name, policy in (start or {}).items():
+        if not set(policy.parents) <= set(parents[name]):
+            wanted = {*policy.parents, *parents[name]}
+            result[name] = tuple(other for other in diagram.information(name) if other in wanted)
+    return result
