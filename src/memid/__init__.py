@@ -1,6 +1,7 @@
 """Influence diagrams with memory states."""
 
 from memid import problems
+from memid.analysis.uncertainty import ParameterUncertainty, parameter_uncertainty
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
 from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum
 from memid.formats.files import read, write
@@ -26,6 +27,7 @@ __all__ = [
     "MemidWarning",
     "ModelError",
     "Node",
+    "ParameterUncertainty",
     "Plan",
     "Plates",
     "Policy",
@@ -41,6 +43,7 @@ __all__ = [
     "learn",
     "m_step",
     "marginals",
+    "parameter_uncertainty",
     "plan",
     "problems",
     "read",

@@ -75,7 +75,7 @@ class Likelihood:
 
     def available_counts(self) -> Array:
         """Count each family over the records in which it is fully observed."""
-        return self._parameters.pool(self._count(settled=False))
+        return self._parameters.pool(self._counts if self.complete else self._count(settled=False))
 
     def expect(self, probabilities: Array) -> tuple[Array, float]:
         """The E-step: return the pooled expected counts, and the log-likelihood."""

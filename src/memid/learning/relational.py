@@ -103,7 +103,7 @@ def _identify(template: Plates, frames: Sequence[Frame]) -> list[_Table]:
                 names[plate] = _named(frame, plate, rows)
             elif enclosing := _enclosing(template, plate, names, tables):
                 names[plate] = enclosing
-            elif not others and set(scope) - set(frame.columns) == {plate} == {scope[-1]}:
+            elif not others and scope == template._plates[plate]:
                 # Nothing else refers to these objects, so each row is simply one more.
                 names[plate] = [str(numbered[plate] + i) for i in range(len(rows))]
                 numbered[plate] += len(rows)

@@ -1,0 +1,96 @@
+"""How fast tables are learned. Times are the process's CPU time.
+
+Usage: python examples/benchmarks/learning.py PATH/TO/alarm.bif
+
+Needs pandas, and pyAgrum for the comparison, whose one EM step takes a few minutes.
+"""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pyagrum
+
+import memid
+
+
+def timed(function, *arguments, **options):
+    start = time.process_time()
+    result = function(*arguments, **options)
+    return result, time.process_time() - start
+
+
+def draw(network, size, rng):
+    """Sample records from a Bayesian network, as columns of text."""
+    codes = {}
+    for node in network.nodes:
+        rows = node.table[tuple(codes[parent] for parent in node.parents)]
+        codes[node.name] = (rng.random((size, 1)) > rows.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
+    return pd.DataFrame({n: np.array(network[n].states, dtype=object)[c] for n, c in codes.items()})
+
+
+def complete(network, rng):
+    data = draw(network, 1_000_000, rng)
+    forms = {
+        "DataFrame of text": lambda: data,
+        "DataFrame of categories": lambda: data.astype("category"),
+        "mapping of lists": lambda: data.to_dict("list"),
+    }
+    for form, make in forms.items():
+        _, seconds = timed(memid.learn, network, make())
+        print(f"1,000,000 complete rows, {form}: {seconds:.2f} s")
+
+
+def missing(network, path, rng):
+    data = draw(network, 10_000, rng)
+    data = data.mask(rng.random(data.shape) < 0.2)
+    learned, seconds = timed(memid.learn, network, data, max_iterations=5)
+    print(f"10,000 rows, 20% missing, memid: {seconds / len(learned.history):.2f} s a step")
+
+    template = pyagrum.loadBN(path)
+    learner = pyagrum.BNLearner(data.fillna("?"), template, ["?"])
+    learner.setNumberOfThreads(1)
+    learner.useSmoothingPrior(1.0)
+    learner.useEM(1e-12)
+    learner.EMsetMaxIter(1)
+    _, seconds = timed(learner.learnParameters, template.dag())
+    steps = learner.EMnbrIterations()
+    print(
+        f"10,000 rows, 20% missing, pyAgrum {pyagrum.__version__}: {seconds / steps:.2f} s a step"
+    )
+
+
+def plates(rng):
+    school = memid.Plates(["student", "course"])
+    school.add_chance("intelligence", 2, plates=["student"])
+    school.add_chance("difficulty", 2, plates=["course"])
+    school.add_chance(
+        "grade", 3, plates=["student", "course"], parents=["intelligence", "difficulty"]
+    )
+    courses = pd.DataFrame({"course": range(20), "difficulty": rng.integers(2, size=20)})
+    for size in (250, 500, 1000, 2000, 4000):
+        students = pd.DataFrame(
+            {"student": range(size), "intelligence": rng.integers(2, size=size)}
+        )
+        grades = students[["student"]].merge(courses[["course"]], how="cross")
+        grades["grade"] = rng.integers(3, size=len(grades))
+        _, seconds = timed(memid.learn, school, [students, courses, grades])
+        each = 1e6 * seconds / len(grades)
+        print(f"{size:,} students by 20 courses: {seconds:.2f} s, {each:.0f} µs a grade")
+
+
+def slices():
+    for steps in (1000, 10_000):
+        _, seconds = timed(memid.problems.tiger, steps)
+        print(f"Unrolling the tiger for {steps:,} steps: {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    alarm, random = memid.read(sys.argv[1]), np.random.default_rng(0)
+    slices()
+    plates(random)
+    complete(alarm, random)
+    missing(alarm, sys.argv[1], random)

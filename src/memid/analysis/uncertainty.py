@@ -1,0 +1,194 @@
+"""From data to decision: how far the advice depends on tables that are only estimated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from memid.errors import ModelError
+from memid.inference.queries import expected_utility, family_marginals
+from memid.learning.learned import Learned
+from memid.model.diagram import InfluenceDiagram
+from memid.model.nodes import Array, ArrayRecord, unused_name
+from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, real_number, whole_number
+from memid.model.policy import Policy
+from memid.model.solution import Solution
+from memid.model.tables import axes_of
+from memid.solvers.solve import solve
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ParameterUncertainty(ArrayRecord):
+    """The solution of a learned model, and how it fares on models drawn from the posterior.
+
+    Attributes
+    ----------
+    solution : Solution
+        For the learned tables.
+    values : ndarray
+        The expected utility of that one strategy in each sampled model.
+    best_values : ndarray
+        The value of the best strategy found for each sampled model; never below `values`.
+    choices : Policy or None
+        For each situation of the decision, the share of sampled models whose own best strategy
+        takes each action. None if the diagram has no decision.
+    proved : bool
+        Whether every one of `best_values` is a proved optimum.
+    exact_posterior : bool
+        As in `Learned`. If false, the true spread is wider.
+    """
+
+    solution: Solution
+    values: Array
+    best_values: Array
+    choices: Policy | None
+    proved: bool
+    exact_posterior: bool
+
+    @property
+    def expected_regret(self) -> float:
+        """The mean of `best_values` minus `values`: what knowing the true tables would gain."""
+        return float(np.mean(self.best_values - self.values))
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Return the equal-tailed credible interval of the solution's expected utility."""
+        if real_number("level", level, positive=True) >= 1:
+            raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        low, high = np.quantile(self.values, [(1 - level) / 2, (1 + level) / 2])
+        return float(low), float(high)
+
+    def summary(self) -> str:
+        """Describe the value, its spread, and how often each action is the best."""
+        low, high = self.interval()
+        lines = [
+            f"Expected utility:  {self.solution.expected_utility:.6g} with the learned tables",
+            f"Over {len(self.values):,} samples: mean {self.values.mean():.6g}, "
+            f"95% between {low:.6g} and {high:.6g}",
+            f"Expected regret:   {'' if self.proved else 'at least '}{self.expected_regret:.4g}",
+        ]
+        if not self.exact_posterior:
+            lines.append("Gaps in the data were filled in, so the true spread is wider.")
+        if self.choices is not None:
+            lines += ["Share of samples in which each action is best:", str(self.choices)]
+        return "\n".join(lines)
+
+    __str__ = summary
+
+    def __repr__(self) -> str:
+        low, high = self.interval()
+        return f"<ParameterUncertainty: expected utility between {low:.6g} and {high:.6g} (95%)>"
+
+
+def parameter_uncertainty(
+    learned: Learned,
+    *,
+    samples: int = 200,
+    decision: str | None = None,
+    rng: Seed = 0,
+    **options: Any,
+) -> ParameterUncertainty:
+    """Solve a learned model, then each of many models drawn from its posterior.
+
+    Parameters
+    ----------
+    learned : Learned
+        The result of `learn`, with a prior.
+    samples : int
+    decision : str, optional
+        The decision whose choices are tallied; by default the first.
+    rng : int or numpy.random.Generator
+    **options
+        Passed to every call of `solve`.
+
+    Examples
+    --------
+    >>> import memid
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("demand", ["low", "high"])
+    >>> d.add_decision("launch", ["no", "yes"])
+    >>> d.add_utility("profit", parents=["demand", "launch"], table=[[0, -10], [0, 10]])
+    >>> learned = memid.learn(d, {"demand": ["high", "high", "low"]})
+    >>> spread = parameter_uncertainty(learned, samples=50)
+    >>> spread.solution.strategy["launch"].action()
+    'yes'
+    >>> 0.5 < spread.choices.probabilities()["yes"] < 0.9
+    True
+    """
+    if not isinstance(learned, Learned):
+        raise ModelError(
+            f"parameter_uncertainty takes the result of memid.learn, not {type(learned).__name__}."
+        )
+    samples, random = whole_number("samples", samples), generator(rng)
+    diagram = learned.diagram
+    if decision is None:
+        decision = next((node.name for node in diagram.nodes if node.kind == "decision"), None)
+    elif diagram[decision].kind != "decision":
+        raise ModelError(f"Node {decision!r} is a {diagram[decision].kind} node; name a decision.")
+    tally = None if decision is None else _Tally(diagram, decision)
+    max_bytes = options.get("max_bytes", DEFAULT_MAX_BYTES)
+
+    seed = int(random.integers(2**63))
+    solution = solve(diagram, rng=seed, **options)
+    values, best_values, proved = [], [], True
+    for _ in range(samples):
+        model = learned.sample(random)
+        found = solve(model, rng=seed, **options)
+        if "interrupted" in (solution.status, found.status):
+            raise KeyboardInterrupt
+        kept = _transferred(solution, model, max_bytes)
+        best = max(kept, found, key=lambda candidate: candidate.expected_utility)
+        values.append(kept.expected_utility)
+        best_values.append(best.expected_utility)
+        proved &= found.status == "optimal"
+        if tally:
+            tally.add(best, max_bytes)
+    return ParameterUncertainty(
+        solution=solution,
+        values=np.array(values),
+        best_values=np.array(best_values),
+        choices=tally.shares() if tally else None,
+        proved=proved,
+        exact_posterior=learned.exact_posterior,
+    )
+
+
+def _transferred(solution: Solution, model: InfluenceDiagram, max_bytes: int) -> Solution:
+    """Evaluate a solution's strategy, with its memory nodes, under the tables of another model."""
+    diagram = solution.diagram.copy()
+    diagram._nodes.update({node.name: node for node in model.nodes if node.kind == "chance"})
+    value = expected_utility(diagram, solution.strategy, max_bytes=max_bytes)
+    return replace(solution, diagram=diagram, expected_utility=value)
+
+
+class _Tally:
+    """Counts a decision's actions by its declared parents, whatever each policy looks at."""
+
+    def __init__(self, diagram: InfluenceDiagram, decision: str) -> None:
+        self._node, self._axes = diagram[decision], axes_of(diagram, decision)
+        self._axes.check_size()
+        self._votes = np.zeros(self._axes.shape)
+
+    def add(self, solution: Solution, max_bytes: int) -> None:
+        diagram = solution.diagram.copy()
+        probe = unused_name("probe", set(diagram))
+        family = [*self._axes.parents, self._axes.node]
+        diagram.add_utility(probe, parents=family, table=np.zeros(self._axes.shape))
+        joint = family_marginals(diagram, solution.strategy, nodes=[probe], max_bytes=max_bytes)
+        chances = joint[probe].sum(axis=-1, keepdims=True)
+        self._votes += joint[probe] / np.where(chances > 0, chances, 1.0)
+
+    def shares(self) -> Policy:
+        node, reached = self._node, self._votes.sum(axis=-1, keepdims=True) > 0
+        votes = np.where(reached, self._votes, 1.0 if node.allowed is None else node.allowed)
+        return Policy(
+            node.name,
+            node.kind,
+            node.states,
+            node.parents,
+            self._axes.parent_states,
+            votes / votes.sum(axis=-1, keepdims=True),
+            node.agent,
+            reached[..., 0],
+        )

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import memid
+from memid import ModelError
+
+
+@pytest.fixture
+def launch():
+    d = memid.InfluenceDiagram()
+    d.add_chance("demand", ["low", "high"])
+    d.add_decision("launch", ["no", "yes"])
+    d.add_utility("profit", parents=["demand", "launch"], table=[[0, -10], [0, 10]])
+    return d
+
+
+def test_the_spread_equals_its_closed_form(launch):
+    # P(high) = p has the density 2p, and launching pays 20p - 10.
+    spread = memid.parameter_uncertainty(memid.learn(launch, {"demand": ["high"]}), samples=600)
+    assert spread.solution.expected_utility == pytest.approx(10 / 3)
+    assert spread.choices.probabilities()["yes"] == pytest.approx(3 / 4, abs=0.06)
+    assert spread.choices.probabilities()["yes"] == pytest.approx(np.mean(spread.values > 0))
+    assert spread.best_values == pytest.approx(np.maximum(spread.values, 0))
+    assert spread.expected_regret == pytest.approx(5 / 6, abs=0.25)
+    assert spread.interval(0.5) == pytest.approx((0, 20 * 0.75**0.5 - 10), abs=1)
+    assert spread.proved
+    assert "Over 600 samples" in str(spread)
+
+
+def test_choices_are_tallied_by_situation_through_memory_nodes():
+    d = memid.InfluenceDiagram()
+    d.add_chance("sign", ["minus", "plus", "never"], table=[0.5, 0.5, 0])
+    d.add_chance("demand", ["low", "high"], parents=["sign"])
+    d.add_decision("launch", ["no", "yes"], parents=["sign"])
+    d.add_utility("profit", parents=["demand", "launch"], table=[[0, -10], [0, 10]])
+    data = {"sign": ["minus", "plus"], "demand": ["low", "high"]}
+    learned = memid.learn(d, data, weights=[50, 50], fixed=["sign"])
+    options = {"memory_states": 2, "layout": "controller", "samples": 4}
+    spread = memid.parameter_uncertainty(learned, **options)
+    assert spread.choices.table[:2] == pytest.approx(np.eye(2))
+    assert spread.choices.reachable.tolist() == [True, True, False]
+    assert spread.expected_regret == pytest.approx(0)
+    assert (spread.values == memid.parameter_uncertainty(learned, **options).values).all()
+
+
+def test_a_model_without_decisions_has_only_a_value():
+    d = memid.InfluenceDiagram()
+    d.add_chance("x", 2)
+    d.add_utility("u", parents=["x"], table=[0, 1])
+    spread = memid.parameter_uncertainty(memid.learn(d, {"x": [1]}), samples=5)
+    assert spread.choices is None
+    assert len(set(spread.values)) == 5
+
+
+def test_mistakes(launch):
+    learned = memid.learn(launch, {"demand": ["high"]})
+    with pytest.raises(ModelError, match=r"result of memid\.learn"):
+        memid.parameter_uncertainty(learned.diagram)
+    with pytest.raises(ModelError, match="samples must be"):
+        memid.parameter_uncertainty(learned, samples=0)
+    with pytest.raises(ModelError, match="name a decision"):
+        memid.parameter_uncertainty(learned, decision="demand")
+    with pytest.raises(ModelError, match="with a prior"):
+        memid.parameter_uncertainty(memid.learn(launch, {"demand": ["high"]}, prior=None))

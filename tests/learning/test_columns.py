@@ -1,0 +1,107 @@
+"""Columns as pandas and people deliver them."""
+
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import memid
+from memid import MemidWarning, ModelError
+
+
+def counts(states, data):
+    d = memid.InfluenceDiagram()
+    d.add_chance("x", states)
+    return memid.learn(d, data).counts("x").tolist()
+
+
+@pytest.mark.parametrize(
+    ("states", "column"),
+    [
+        (["a", "b"], ["a", "b", "b", None]),
+        (["a", "b"], ["a", "b", "b", np.nan]),
+        (["a", "b"], ["a", "b", "b", pd.NA]),
+        (["a", "b"], ["a", "b", "b", pd.NaT]),
+        (["a", "b"], [" A", "b ", "B", "  "]),
+        (["a", "A"], ["a", "A", "A"]),
+        (["a", "b"], np.array(["a", "b", "b"])),
+        (["a", "b"], pd.array(["a", "b", "b", None], dtype="string")),
+        (["a", "b"], pd.Categorical(["b", "a", "b", None], categories=["unused", "b", "a"])),
+        (["TRUE", "FALSE"], [True, False, False]),
+        (["no", "yes"], pd.array([False, True, True, None], dtype="boolean")),
+        (2, np.array([False, True, True])),
+        (2, [0.0, 1.0, 1.0, np.nan]),
+        (2, ["0.0", "1", "1.0", ""]),
+        (2, np.ma.array([0, 1, 1, 0], mask=[0, 0, 0, 1])),
+        (["1", "0"], pd.array([1, 0, 0, None], dtype="Int64")),
+        (["01", "02"], np.array([1, 2, 2], dtype=np.uint8)),
+        (["0.5", "1.50"], [0.5, 1.5, 1.5]),
+        (["(0, 1]", "(1, 2]"], pd.cut([0.5, 1.5, 1.7, 9], [0, 1, 2])),
+        (["None", "some"], ["None", "some", "some", None]),
+    ],
+)
+@pytest.mark.parametrize("wrap", [dict, pd.DataFrame])
+def test_columns_match_their_states(states, column, wrap):
+    assert counts(states, wrap({"x": column})) == [1, 2]
+
+
+def test_more_states_than_a_byte_holds():
+    assert counts(300, {"x": np.arange(300)}) == [1] * 300
+
+
+def test_a_csv_file_reads_alike_through_pandas_and_the_csv_module():
+    d = memid.InfluenceDiagram()
+    d.add_chance("ill", ["TRUE", "FALSE"])
+    d.add_chance("doses", 3, parents=["ill"])
+    text = "ill,doses\r\nTRUE,2\r\nFALSE,\r\n,\r\n,0\r\nFALSE,1\r\n"
+    columns = {c[0]: c[1:] for c in zip(*csv.reader(io.StringIO(text)), strict=True)}
+    assert memid.learn(d, pd.read_csv(io.StringIO(text))).diagram == memid.learn(d, columns).diagram
+
+
+def test_a_state_that_pandas_read_as_a_gap_is_pointed_out():
+    with pytest.warns(MemidWarning, match="never the state 'None'.*keep_default_na=False"):
+        counts(["None", "Mild"], pd.read_csv(io.StringIO("x\nNone\nMild\n")))
+
+
+def test_an_index_named_after_a_node_is_its_column():
+    tally = pd.DataFrame({"x": ["a", "b", "b"]}).value_counts().to_frame()
+    d = memid.InfluenceDiagram()
+    d.add_chance("x", ["a", "b"])
+    assert memid.learn(d, tally, weights="count").counts("x").tolist() == [1, 2]
+    with pytest.raises(ModelError, match="different indexes"):
+        memid.learn(d, tally[[]], weights=tally["count"][::-1])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"X ": ["dry"]}, "column 'X ', which is no node.*did you mean 'x'"),
+        ({"x": ["dry", "wett"]}, "column 'x', row 1: there is no state 'wett'; did you mean 'wet'"),
+        (pd.DataFrame({"x": ["dry", "wett"]}, index=[10, 20]), "row 20: there is no state 'wett'"),
+        ({"x": [0, 1]}, "row 0: there is no state 0; choose from 'dry', 'wet'"),
+        ({"x": [True]}, "no state True"),
+        ({"x": "dry"}, "one value for each row, not str"),
+        ({"x": {0: "dry"}}, "one value for each row, not dict"),
+        ({"x": [["dry"]]}, "one plain value in each row"),
+        ({"x": ["dry"], "y": []}, "columns differ in length"),
+        (pd.DataFrame([["dry", "wet"]], columns=["x", "x"]), "two columns 'x'"),
+        ({}, "no columns"),
+        ("data.csv", "pandas.read_csv"),
+        ([{"x": "dry"}], "not list"),
+    ],
+)
+def test_bad_data(data, message):
+    with pytest.raises(ModelError, match=message):
+        counts(["dry", "wet"], data)
+
+
+def test_learning_imports_neither_pandas_nor_scipy():
+    script = (
+        "import sys, memid; d = memid.InfluenceDiagram(); d.add_chance('x', 2);"
+        "memid.learn(d, {'x': [0, None]}); print({'pandas', 'scipy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,0 +1,113 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import memid
+from memid import ModelError
+
+
+@pytest.fixture
+def school():
+    plates = memid.Plates(["student", "course"])
+    plates.add_chance("able", 2, plates=["student"], table=[0.4, 0.6])
+    plates.add_chance("hard", 2, plates=["course"], table=[0.5, 0.5])
+    plates.add_chance(
+        "grade",
+        2,
+        plates=["course", "student"],
+        parents=["able", "hard"],
+        table=lambda able, hard: able,
+        table_per=["course"],
+    )
+    return plates
+
+
+def test_a_single_plate_repeats_a_sample():
+    plates = memid.Plates(["toss"])
+    plates.add_chance("coin", ["fair", "bent"], table=[0.5, 0.5])
+    plates.add_chance("side", 2, plates=["toss"], parents=["coin"], table=[[0.5, 0.5], [1, 0]])
+    d = plates.ground({"toss": 3})
+    assert d.groups == (("side[0]", "side[1]", "side[2]"),)
+    belief = memid.marginals(d, evidence=dict.fromkeys(d.groups[0], "0"))
+    assert belief["coin"]["bent"] == pytest.approx(8 / 9)
+
+
+def test_nested_plates():
+    plates = memid.Plates(["course"])
+    plates.add_plate("student", within="course")
+    plates.add_chance("hard", 2, plates=["course"])
+    plates.add_chance("grade", 2, plates=["student"], parents=["hard"])
+    d = plates.ground({"course": ["art", "law"], "student": {"art": ["ann", "bo"], "law": 1}})
+    assert list(d)[2:] == ["grade[art,ann]", "grade[art,bo]", "grade[law,0]"]
+    assert d["grade[law,0]"].parents == ("hard[law]",)
+    assert len(plates.ground({"course": 2, "student": 3})) == 8
+    with pytest.raises(ModelError, match=r"unknown course 'lwa'.*did you mean 'law'"):
+        plates.ground({"course": ["art", "law"], "student": {"lwa": 1}})
+
+
+def test_intersecting_plates_meet_everywhere_or_where_listed(school):
+    objects = {"student": ["ann", "bo"], "course": ["art", "law"]}
+    assert len(school.ground(objects)) == 8
+    d = school.ground({**objects, ("course", "student"): [("law", "ann"), ("law", "bo")]})
+    assert d.group("grade[bo,law]") == tuple(d)[4:] == ("grade[ann,law]", "grade[bo,law]")
+
+
+def test_one_object_can_have_its_own_table(school):
+    twins = [school.copy(), copy.copy(school), pickle.loads(pickle.dumps(school))]
+    school.set_table("grade[1]", np.full((2, 2, 2), 0.5))
+    objects = {"student": 2, "course": 2}
+    d = school.ground(objects)
+    assert d["grade[0,1]"].table is d["grade[1,1]"].table
+    assert (d["grade[0,0]"].table.max(), d["grade[0,1]"].table.max()) == (1, 0.5)
+    assert all(twin.ground(objects)["grade[0,1]"].table.max() == 1 for twin in twins)
+
+
+def test_decisions_and_utilities_repeat():
+    plates = memid.Plates(["site"], no_forgetting=False)
+    plates.add_chance("oil", 2, plates=["site"], table=[0.75, 0.25])
+    plates.add_decision("drill", 2, plates=["site"], parents=["oil"], share_policy=True)
+    plates.add_utility("gain", plates=["site"], parents=["oil", "drill"], table=[[0, -1], [0, 8]])
+    d = plates.ground({"site": 3})
+    assert memid.expected_utility(d, memid.Strategy(d, {"drill[0]": np.eye(2)})) == 6
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda p: p.add_chance("x", 2, plates=["students"]), "did you mean 'student'"),
+        (lambda p: p.add_chance("x", 2, plates="student"), r"write \['student'\]"),
+        (lambda p: p.add_chance("x", 2, parents=["able"]), "'able' repeats over 'student'"),
+        (lambda p: p.add_chance("x", 2, table_per=["course"]), "its table repeats over 'course'"),
+        (lambda p: p.add_chance("x", 2, parents=["abel"]), "did you mean 'able'"),
+        (lambda p: p.add_chance("x", 2, table=[1, 1]), "sum to 2"),
+        (lambda p: p.add_chance("course", 2), "already a plate or node"),
+        (lambda p: p.add_chance("x[0]", 2), "without"),
+        (lambda p: p.add_plate("exam", within="term"), "no plate 'term'"),
+        (lambda p: p.set_table("able[ann]", [1, 0]), "one table for all objects"),
+        (lambda p: p.ground({"student": 2}), "'course' has no objects"),
+        (lambda p: p.ground({"student": ["a", "a"], "course": 1}), "more than once"),
+        (lambda p: p.ground({"student": -1, "course": 1}), "at least 0"),
+        (lambda p: p.ground({"student": ["a", "a,b"], "course": ["c", "b,c"]}), "would be named"),
+        (
+            lambda p: p.ground({"student": 1, "course": 1, ("student", "course"): [(0, 5)]}),
+            "unknown course '5'",
+        ),
+        (
+            lambda p: p.ground({"student": 1, "course": 1, ("student", "course"): ["00"]}),
+            "is no combination",
+        ),
+    ],
+)
+def test_mistakes_are_named_and_change_nothing(school, mistake, message):
+    before = school.ground({"student": 2, "course": 2})
+    with pytest.raises(ModelError, match=message):
+        mistake(school)
+    assert school.ground({"student": 2, "course": 2}) == before
+
+
+@pytest.mark.parametrize("size", [5000, 10**12])
+def test_too_many_objects_are_refused(school, size):
+    with pytest.raises(memid.TooLargeError, match="fewer objects"):
+        school.ground({"student": size, "course": size})

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+import memid
+from memid import ModelError
+
+FLIP = [[0, 1], [1, 0]]
+
+
+@pytest.fixture
+def clock():
+    t = memid.TimeSlices()
+    t.add_chance("x", 2, parents=["x[t-1]"], table=FLIP, initial="1")
+    t.add_utility("u", parents=["x"], table=[0, 1])
+    return t
+
+
+def test_steps_are_discounted_from_the_second_and_a_final_utility_comes_last(clock):
+    clock.add_utility("end", parents=["x"], table=[0, 100], final=True)
+    d = clock.unroll(4, discount=0.5)
+    assert memid.expected_utility(d) == 1 + 0.5**2 + 100 * 0.5**4
+    assert list(d)[-3:] == ["u_4", "x_5", "end"]
+    assert d.groups == (("x_2", "x_3", "x_4", "x_5"),)
+
+
+def test_tables_are_evaluated_and_held_once(clock):
+    calls = []
+    clock.add_chance("y", 2, parents=["x"], table=lambda x: calls.append(x) or x)
+    d = clock.unroll(1000)
+    assert calls == ["0", "1"]
+    assert len({id(node.table) for node in d.nodes}) == 4
+
+
+def test_what_the_first_step_lacks():
+    t = memid.TimeSlices()
+    t.add_chance("x", 2, parents=["x[t-1]"])
+    t.add_chance("echo", 2, parents=["a[t-1]"])
+    t.add_decision("a", 2, parents=["x", "echo", "echo[t-1]"])
+    t.add_utility("change", parents=["a", "a[t-1]"])
+    d = t.unroll(3)
+    assert list(d)[:3] == ["x_1", "a_1", "x_2"]
+    assert [d[f"a_{i}"].parents for i in (1, 2, 3)] == [
+        ("x_1",),
+        ("x_2", "echo_2"),
+        ("x_3", "echo_3", "echo_2"),
+    ]
+
+
+def test_static_nodes_have_one_copy():
+    t = memid.TimeSlices()
+    t.add_chance("arm", 2, table=[0.5, 0.5], static=True)
+    t.add_chance("won", 2, parents=["arm", "pull[t-1]"], table=lambda a, p: str(int(a == p)))
+    t.add_decision("pull", 2, parents=["won"])
+    t.add_utility("prize", parents=["arm", "pull"], table=np.eye(2))
+    assert memid.solve(t.unroll(4)).expected_utility == pytest.approx(3.5)
+
+
+def test_allowed_actions_in_the_first_step():
+    def alternate(**options):
+        t = memid.TimeSlices()
+        t.add_decision("a", 2, parents=["a[t-1]"], allowed=FLIP, **options)
+        t.add_decision("b", 2, parents=["a[t-1]"], allowed=[[1, 0], [1, 0]])
+        return t.unroll(2)
+
+    d = alternate(initial=["1"])
+    assert [d[name].allowed.tolist() for name in ("a_1", "b_1", "a_2")] == [[0, 1], [1, 0], FLIP]
+    with pytest.raises(ModelError, match="initial="):
+        alternate()
+
+
+def test_memory_nodes_link_through_time():
+    t = memid.TimeSlices(no_forgetting=False)
+    t.add_memory("note", 3, parents=["note[t-1]"], agent="a")
+    d = t.unroll(2)
+    assert (d["note_2"].parents, d["note_2"].agent, d.no_forgetting) == (("note_1",), "a", False)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda t: t.add_chance("y", 2, parents=["xx[t-1]"]), "did you mean 'x'"),
+        (lambda t: t.add_chance("y", 2, parents=["u[t-1]"]), "'u' is no chance"),
+        (lambda t: t.add_chance("y", 2, parents=["x[t-2]"]), "unknown parent"),
+        (lambda t: t.add_chance("y[t-1]", 2), "marks a parent"),
+        (lambda t: t.add_chance("y", 2, parents=["x[t-1]"], table=[1, 0]), "'y': the table has"),
+        (lambda t: t.add_chance("y", 2, parents=["x"], static=True), "'x' is no static node"),
+        (lambda t: t.add_chance("x_2", 2, static=True), "named 'x_2'"),
+        (lambda t: t.add_utility("v", initial=1, final=True), "only one copy"),
+        (
+            lambda t: t.add_decision("a", 2) or t.add_utility("v", parents=["a"], final=True),
+            r"use 'a\[t-1\]'",
+        ),
+        (lambda t: t.unroll(0), "horizon must be"),
+        (lambda t: t.unroll(2, discount=1.5), "discount must be"),
+    ],
+)
+def test_mistakes_are_named(clock, mistake, message):
+    with pytest.raises(ModelError, match=message):
+        mistake(clock) or clock.unroll(3)
+
+
+def test_an_endless_horizon_is_refused(clock):
+    with pytest.raises(memid.TooLargeError, match="shorter horizon"):
+        clock.unroll(10**12)
