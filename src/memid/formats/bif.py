@@ -31,6 +31,8 @@ def read(data: bytes) -> Draft:
             draft.declare(name, "chance", _states(tokens, name))
         else:
             blocks.append((_family(tokens), _statements(tokens)))
+    if not draft.entries:
+        raise tokens.unexpected("a variable")
     for (name, *parents), statements in blocks:
         draft.fill(name, _table(draft.connect(name, parents), statements))
     return draft

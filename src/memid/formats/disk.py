@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from pathlib import Path
 
@@ -17,12 +18,14 @@ def load(path: Path) -> bytes:
     limits.check_file_size(path.stat().st_size)
     data = bytearray()
     try:
-        with gzip.open(path) if is_compressed(path) else path.open("rb") as file:
+        with path.open("rb") if path == uncompressed(path) else gzip.open(path) as file:
             while chunk := file.read(2**20):
                 data += chunk
                 limits.check_file_size(len(data))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(f"The file cannot be decompressed: {error}.") from None
+    if not data:
+        raise FormatError("The file is empty.")
     return bytes(data)
 
 
@@ -34,12 +37,14 @@ def save(path: Path, text: str) -> None:
     data = text.encode()
     limits.check_file_size(len(data))
     target = Path(os.path.realpath(path))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     scratch = target.with_name(f".memid-{os.urandom(8).hex()}.tmp")
     try:
         with scratch.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, scratch)
-            file.write(gzip.compress(data, mtime=0) if is_compressed(path) else data)
+            file.write(data if path == uncompressed(path) else gzip.compress(data, mtime=0))
             file.flush()
             os.fsync(file.fileno())
         os.replace(scratch, target)
@@ -51,5 +56,6 @@ def save(path: Path, text: str) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+def uncompressed(path: Path) -> Path:
+    """Return the path without a final ``.gz``."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path

@@ -52,15 +52,18 @@ class Draft:
         self.no_forgetting = no_forgetting
         self.decision_order: list[str] | None = None
         self.warnings: list[str] = []
-        self.budget = Budget()
+        self._budget = Budget()
+        self._garbled: list[str] = []
 
     def declare(self, name: str, kind: Kind, states: int | Iterable[str] = ()) -> None:
         """Add a node. A utility's states are ignored."""
         if name in self.entries:
             raise FormatError(f"Node {name!r} is declared twice; rename or remove one.")
-        names = self.budget.numbered(name, states) if isinstance(states, int) else tuple(states)
+        names = self._budget.numbered(name, states) if isinstance(states, int) else tuple(states)
         if not names and kind != "utility":
             raise FormatError(f"Node {name!r} has no states; give it at least one.")
+        if "\ufffd" in "".join((name, *names)):
+            self._garbled.append(name)
         self.entries[name] = Entry(kind, () if kind == "utility" else names)
 
     def __getitem__(self, name: str) -> Entry:
@@ -79,7 +82,7 @@ class Draft:
                 )
         axes = self.axes(name)
         if entry.kind != "decision":
-            self.budget.reserve(name, axes.shape)
+            self._budget.reserve(name, axes.shape)
         return axes
 
     def fill(self, name: str, values: Array) -> None:
@@ -135,10 +138,10 @@ class Draft:
                     table = self._utilities(diagram, name) * weights[name]
                     diagram.add_utility(name, parents=entry.parents, table=table)
         self.warnings += rescaling_warning(rescaled)
-        if garbled := [n for n in names if "\ufffd" in "".join((n, *self[n].states))]:
+        if self._garbled:
             self.warnings.append(
-                f"The names or states of {listed(garbled)} hold bytes that are not UTF-8, shown "
-                "as '\ufffd'; save the file as UTF-8 to keep them."
+                f"The names or states of {listed(self._garbled)} hold bytes that are not UTF-8, "
+                "shown as '\ufffd'; save the file as UTF-8 to keep them."
             )
         return diagram
 

@@ -15,14 +15,27 @@ import numpy as np
 from memid.errors import FormatError, MemidWarning, ModelError
 from memid.formats import disk, order
 from memid.model.diagram import InfluenceDiagram
+from memid.model.solution import Solution
+from memid.model.strategy import Strategy
 
-_MODULES = {
+_READERS = {
+    ".json": "json_reader",
     ".xdsl": "xdsl",
+    ".bifxml": "xmlbif",
+    ".xmlbif": "xmlbif",
+    ".xml": "xmlbif",
+    ".net": "hugin",
+    ".pgmx": "pgmx",
+    ".dne": "netica",
+    ".dnet": "netica",
     ".bif": "bif",
     ".uai": "uai",
     ".limid": "limid",
     ".pomdp": "pomdp",
     ".dpomdp": "pomdp",
+}
+_WRITERS = {".json": "json_writer"} | {
+    suffix: module for suffix, module in _READERS.items() if module in ("xdsl", "xmlbif", "hugin")
 }
 
 
@@ -34,29 +47,110 @@ def read(
     horizon: int | None = None,
     discount: float | None = None,
 ) -> Any:
-    """Read a model file, in the format that its extension names."""
-    path = Path(path)
+    """Read a model file, in the format that its extension names.
+
+    Parameters
+    ----------
+    path : str or path
+        A memid ``.json``, GeNIe ``.xdsl``, XMLBIF ``.bifxml``, ``.xmlbif`` or ``.xml``, HUGIN
+        ``.net``, OpenMarkov ``.pgmx``, Netica ``.dne`` or ``.dnet``, ``.bif``, ``.uai``,
+        ``.limid``, ``.pomdp`` or ``.dpomdp`` file, which may be compressed as ``.gz``.
+    no_forgetting : bool, optional
+        Whether decisions remember all that earlier ones knew. By default they do, unless the
+        file says that it is a LIMID.
+    decision_order : list of str, optional
+        Every decision, earliest first. By default the arcs settle the order. Where they leave it
+        open, the order of the file does, with a warning.
+    horizon : int, optional
+        The number of steps to which a ``.pomdp`` or ``.dpomdp`` file is unrolled. They need it.
+    discount : float, optional
+        Replaces the discount of a ``.pomdp`` or ``.dpomdp`` file.
+
+    Returns
+    -------
+    InfluenceDiagram
+        Or the `Strategy` or `Solution` that a ``.json`` file holds. A Bayesian network is a
+        diagram without decisions.
+
+    Raises
+    ------
+    FormatError
+        If the file is malformed, passes a limit, or holds what a diagram cannot represent.
+    """
+    path = _as_path(path)
+    messages: list[str] = []
     with _about(path), np.errstate(all="ignore"):
-        suffix = _suffix(path)
-        module = importlib.import_module(f"memid.formats.{_MODULES[suffix]}")
-        if _MODULES[suffix] == "pomdp":
-            source = module.read(disk.load(path), team=suffix == ".dpomdp")
-            result = _overridden(source.unroll(horizon, discount), no_forgetting, decision_order)
+        suffix, module = _format(path, _READERS, "reads")
+        if suffix in (".pomdp", ".dpomdp"):
+            process = module.read(disk.load(path), team=suffix == ".dpomdp")
+            result = _overridden(process.unroll(horizon, discount), no_forgetting, decision_order)
+            messages = process.warnings
         elif horizon is not None or discount is not None:
             raise ModelError("horizon= and discount= apply only to .pomdp and .dpomdp files.")
+        elif suffix == ".json":
+            result = _overridden(module.read(disk.load(path)), no_forgetting, decision_order)
         else:
-            source = module.read(path if suffix == ".uai" else disk.load(path))
-            result = source.build(no_forgetting, decision_order)
-    for message in source.warnings:
+            draft = module.read(path if suffix == ".uai" else disk.load(path))
+            result, messages = draft.build(no_forgetting, decision_order), draft.warnings
+    for message in messages:
         warnings.warn(f"{path}: {message}", MemidWarning, stacklevel=2)
     return result
 
 
-def _suffix(path: Path) -> str:
-    suffix = (path.with_suffix("") if disk.is_compressed(path) else path).suffix.lower()
-    if suffix not in _MODULES:
-        raise FormatError(f"The extension {suffix!r} names no format; use {', '.join(_MODULES)}.")
-    return suffix
+def write(value: InfluenceDiagram | Strategy | Solution, path: str | os.PathLike[str]) -> None:
+    """Save a diagram, a strategy or a solution, in the format that the extension names.
+
+    Numbers keep their full precision. The file is replaced in one step, so a failure leaves an
+    older one whole.
+
+    Parameters
+    ----------
+    value : InfluenceDiagram, Strategy or Solution
+    path : str or path
+        A ``.json`` file holds any of them exactly. GeNIe ``.xdsl``, XMLBIF ``.bifxml``,
+        ``.xmlbif`` or ``.xml``, and HUGIN ``.net`` files hold plain diagrams. Add ``.gz`` to
+        compress.
+
+    Raises
+    ------
+    FormatError
+        If the format cannot hold some part of `value`, which the message names.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("oil", ["dry", "wet"], table=[2 / 3, 1 / 3])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write(d, f"{folder}/oil.xdsl")
+    ...     read(f"{folder}/oil.xdsl") == d
+    True
+    """
+    if not isinstance(value, InfluenceDiagram | Strategy | Solution):
+        raise ModelError(
+            f"write() takes a diagram, a strategy or a solution, and then the path; it was given "
+            f"a {type(value).__name__} first."
+        )
+    path = _as_path(path)
+    with _about(path):
+        suffix, module = _format(path, _WRITERS, "writes")
+        if suffix != ".json" and not isinstance(value, InfluenceDiagram):
+            raise FormatError(f"A {suffix} file cannot hold a {type(value).__name__}; use .json.")
+        disk.save(path, module.write(value))
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"path must be a file's name or Path, not a {type(path).__name__}.")
+    return Path(path)
+
+
+def _format(path: Path, modules: dict[str, str], verb: str) -> tuple[str, Any]:
+    """Return the extension that counts, and its module, which is imported only now."""
+    suffix = disk.uncompressed(path).suffix.lower()
+    if suffix not in modules:
+        raise FormatError(f"memid {verb} {', '.join(modules)} files, not {suffix or 'this name'}.")
+    return suffix, importlib.import_module(f"memid.formats.{modules[suffix]}")
 
 
 @contextmanager
@@ -69,11 +163,16 @@ def _about(path: Path) -> Iterator[None]:
 
 
 def _overridden(
-    diagram: InfluenceDiagram, no_forgetting: bool | None, decision_order: Iterable[str] | None
-) -> InfluenceDiagram:
-    """Apply the two options to a diagram whose file settles both."""
+    diagram: object, no_forgetting: bool | None, decision_order: Iterable[str] | None
+) -> object:
+    """Apply the two options to what came from a file that settles both."""
     if no_forgetting is None and decision_order is None:
         return diagram
+    if not isinstance(diagram, InfluenceDiagram):
+        raise ModelError(
+            f"The file holds a {type(diagram).__name__}; leave out no_forgetting= and "
+            "decision_order=, which apply to diagrams."
+        )
     result = InfluenceDiagram(
         no_forgetting=diagram.no_forgetting if no_forgetting is None else no_forgetting
     )

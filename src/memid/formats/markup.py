@@ -115,7 +115,7 @@ def parse(data: bytes, root: str) -> Element:
 
 
 def add(
-    parent: ElementTree.Element, tag: str, text: str | None = None, **attributes: str
+    parent: ElementTree.Element, tag: str, text: str | None = None, /, **attributes: str
 ) -> ElementTree.Element:
     """Append a child to an element that is being written."""
     child = ElementTree.SubElement(parent, tag, attributes)

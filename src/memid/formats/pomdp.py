@@ -203,7 +203,8 @@ class _Parser:
         if key != "r" and shape and tokens.accept("uniform"):
             outcomes = self.axes["states" if key == "t" else "observations"]
             return np.array(1 / math.prod(map(len, outcomes)))
-        if key != "r" and len(shape) == 2 and shape[0] == shape[1] and tokens.accept("identity"):
+        is_square = len(shape) == 2 and shape[0] == shape[1]
+        if key in ("t" if self.team else "to") and is_square and tokens.accept("identity"):
             return np.eye(shape[0])
         if key == "t" and shape and tokens.accept("reset"):
             return np.asarray(self.start)
@@ -213,11 +214,15 @@ class _Parser:
     def _reward(
         self, statements: list[tuple[_Index, Array]], shape: list[int], first: int
     ) -> Array:
-        """Build the reward table, less the last axes from `first` on that it does not use."""
-        for axis in reversed(range(first, len(shape))):
-            if any(index[axis : axis + 1] != (_ALL,) for index, _ in statements):
+        """Build the reward table, in which axis `first` is the next state.
+
+        If no statement tells observations apart their axes have length 1, and then so may that one.
+        """
+        for start in (first, first + 1):
+            unused = (_ALL,) * (len(shape) - start)
+            if all(index[start:] == unused for index, _ in statements):
+                shape = shape[:start] + [1] * len(unused)
                 break
-            shape[axis] = 1
         self.budget.reserve("R", shape)
         reward = np.zeros(shape)
         for index, values in statements:

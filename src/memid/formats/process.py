@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memid.errors import ModelError
+from memid.errors import FormatError, ModelError
 from memid.formats.draft import distributions, file_errors, refuse_gaps, rescaling_warning
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Array, Mask
@@ -40,7 +40,7 @@ class Process:
         if horizon is None:
             raise ModelError("This file has no number of steps; pass horizon=, such as horizon=10.")
         if discount is None and (discount := self.discount) is None:
-            raise ModelError("This file states no discount; pass discount=, such as discount=1.")
+            raise FormatError("The file has no 'discount:' line; add one, or pass discount=.")
         with file_errors():
             self._normalise()
             slices = self._slices()
@@ -109,7 +109,7 @@ class Process:
             reward = reward * np.expand_dims(self.observation, len(self.actions))
         reward = reward.reshape(*reward.shape[:ahead], -1).sum(axis=-1)
         if reward.shape[-1] == 1:
-            return reward[..., 0]
+            return np.asarray(reward[..., 0])
         return np.asarray((reward * self.transition).sum(axis=-1))
 
     def _sensors(self) -> list[tuple[list[int], Array]]:

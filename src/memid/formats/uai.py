@@ -11,6 +11,7 @@ from typing import Literal
 from memid.errors import FormatError, listed
 from memid.formats import disk
 from memid.formats.draft import Draft
+from memid.formats.limits import MAX_ARCS, LimitError
 from memid.formats.tokens import Tokens
 
 
@@ -62,8 +63,10 @@ def read_table(tokens: Tokens, draft: Draft, name: str, parents: Literal["C", "F
 @contextmanager
 def _companion(path: Path, suffix: str) -> Iterator[Tokens]:
     """Open the file beside `path` with another suffix, and name it in any error."""
-    plain = path.with_suffix("") if disk.is_compressed(path) else path
-    companion = plain.with_suffix(suffix.upper() if plain.suffix.isupper() else suffix)
+    plain = disk.uncompressed(path)
+    companion, capitals = plain.with_suffix(suffix), plain.with_suffix(suffix.upper())
+    if not companion.is_file() and capitals.is_file():
+        companion = capitals
     if not companion.is_file():
         raise FormatError(f"The diagram also needs {companion.name}; put it in the same folder.")
     try:
@@ -112,8 +115,12 @@ def _inform(draft: Draft, blocks: list[list[str]]) -> None:
     position = {name: place for place, name in enumerate(draft.entries)}
     draft.decision_order = []
     seen: list[str] = []
+    arcs = 0
     for block in (sorted(block, key=position.__getitem__) for block in blocks):
         decisions = [name for name in block if draft[name].kind == "decision"]
+        arcs += len(decisions) * len(seen)
+        if arcs > MAX_ARCS:
+            raise LimitError(f"The blocks imply more than the limit of {MAX_ARCS:,} arcs.")
         for name in decisions:
             draft.connect(name, seen)
         draft.decision_order += decisions

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from xml.etree import ElementTree
+
 import numpy as np
 
 from memid.errors import FormatError, listed
-from memid.formats import markup
+from memid.formats import export, markup
 from memid.formats.draft import Draft, certain, shaped
 from memid.formats.markup import Element
-from memid.model.nodes import Array, Kind
+from memid.model.diagram import InfluenceDiagram
+from memid.model.nodes import Array, Kind, Node
 from memid.model.tables import EXACT, ROUNDING, Axes
 
 _NODES: dict[str, tuple[Kind, str]] = {
@@ -38,11 +42,57 @@ def read(data: bytes) -> Draft:
                 "turn it into a table in GeNIe."
             )
         kind, parts = _NODES[node.tag.lower()]
-        node.allow_only(f"state parents property {parts}", node["id"])
+        node.allow_only(f"state parents property intervals pointvalues {parts}", node["id"])
         draft.declare(node["id"], kind, [state["id"] for state in node.all("state")])
     for node in nodes:
         _define(draft, node)
+    by_agrum = any(tool.get("app").startswith("aGrUM") for tool in root.all("extensions/genie"))
+    if by_agrum and (doubtful := [n for n, e in draft.entries.items() if len(e.parents) > 1]):
+        draft.warnings.append(
+            f"pyAgrum wrote this file, and in version 3.3.1 it orders the parents' axes unlike "
+            f"GeNIe, whose order is used here for {listed(doubtful)}. Save it as .bifxml instead."
+        )
+    for entry in root.all("properties/property"):
+        if entry.get("id") == export.NOTE:
+            export.restore(draft, entry.text)
     return draft
+
+
+def write(diagram: InfluenceDiagram) -> str:
+    identifier = re.compile(r"[^\W\d_]\w*").fullmatch
+    nodes, note = export.prepare(diagram, "An .xdsl file", nodes=identifier, states=identifier)
+    if not diagram.no_forgetting and (forgetful := export.undrawn(diagram)):
+        raise FormatError(
+            f"An .xdsl file implies no-forgetting, but in this LIMID {listed(forgetful)} would "
+            "then know too much. Use .json, .net or .bifxml."
+        )
+    root = ElementTree.Element("smile", version="1.0", id="diagram", numsamples="10000")
+    if note:
+        markup.add(markup.add(root, "properties"), "property", note, id=export.NOTE)
+    body = markup.add(root, "nodes")
+    for node in nodes:
+        tag = "cpt" if node.kind == "chance" else node.kind
+        element = markup.add(body, tag, id=node.name)
+        for state in node.states:
+            markup.add(element, "state", id=state)
+        if node.parents:
+            markup.add(element, "parents", " ".join(node.parents))
+        if not node.has_policy:
+            markup.add(element, _NODES[tag][1], " ".join(export.table_rows(node)))
+    _draw(markup.add(root, "extensions"), nodes)
+    return markup.serialise(root)
+
+
+def _draw(extensions: ElementTree.Element, nodes: list[Node]) -> None:
+    """Give GeNIe a place for each node."""
+    canvas = markup.add(extensions, "genie", version="1.0", app="memid", name="diagram")
+    for name, (x, y) in export.positions(nodes).items():
+        icon = markup.add(canvas, "node", id=name)
+        markup.add(icon, "name", name)
+        markup.add(icon, "interior", color="e5f6f7")
+        markup.add(icon, "outline", color="000080")
+        markup.add(icon, "font", color="000000", name="Arial", size="8")
+        markup.add(icon, "position", f"{x} {y} {x + 100} {y + 40}")
 
 
 def _define(draft: Draft, node: Element) -> None:

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import memid
+from memid import FormatError, ModelError
+from tests.formats.support import SAMPLES, edited
+
+MACHINE, PAIR = SAMPLES / "machine.pomdp", SAMPLES / "pair.dpomdp"
+
+
+def test_tables_of_a_pomdp():
+    d = memid.read(MACHINE, horizon=3)
+    assert d["state_1"].table.tolist() == [0.5, 0.5, 0]
+    assert d["state_2"].parents == ("state_1", "action_1")
+    assert d["state_2"].table.tolist() == [
+        [[0.75, 0.25, 0], [1, 0, 0]],
+        [[0, 0.5, 0.5], [1, 0, 0]],
+        [[0, 0, 1], [0.5, 0.5, 0]],
+    ]
+    running = [[0.5, 0.25, 0.25, 0], [0.25] * 4, [0, 0, 0, 1]]
+    assert d["observation_2"].table[:, 0].tolist() == running
+    costs = np.array([[0.75 * 0.5 * -4, 3], [0.5 * 8, 3], [8, 3]])
+    assert_allclose(d["reward_1"].table, -costs)
+    assert_allclose(d["reward_3"].table, -costs / 4)
+
+
+def test_structure_and_sharing():
+    d = memid.read(MACHINE, horizon=3, discount=1)
+    assert list(d)[:3] == ["state_1", "action_1", "reward_1"]
+    assert list(d)[-1] == "reward_3"
+    assert (d["action_1"].parents, d["action_3"].parents) == ((), ("observation_3",))
+    assert d.information("action_2") == ("action_1", "observation_2")
+    assert d.groups == (("state_2", "state_3"), ("observation_2", "observation_3"))
+    assert d["reward_1"].table is d["reward_3"].table
+    reactive = memid.read(MACHINE, horizon=3, no_forgetting=False)
+    assert (reactive.information("action_3"), reactive.groups) == (("observation_3",), d.groups)
+
+
+@pytest.mark.parametrize(
+    ("line", "start"),
+    [
+        ("", [1 / 3] * 3),
+        ("start: uniform", [1 / 3] * 3),
+        ("start: worn", [0, 1, 0]),
+        ("start: 2", [0, 0, 1]),
+        ("start:\n0.25 0\n0.75", [0.25, 0, 0.75]),
+        ("START exclude : new", [0, 0.5, 0.5]),
+    ],
+)
+def test_forms_of_start(read_text, line, start):
+    text = edited("machine.pomdp", ("start include: new worn", line))
+    assert_allclose(read_text("m.pomdp", text)["state_1"].table, start)
+
+
+def test_names_may_be_keywords(read_text):
+    text = edited("machine.pomdp").replace("repair", "R").replace("worn", "start")
+    d = read_text("m.pomdp", text)
+    assert d["action_1"].states == ("run", "R")
+    assert_allclose(d["reward_1"].table, memid.read(MACHINE, horizon=1)["reward_1"].table)
+
+
+def test_empty_rows_matter_only_where_they_are_used(read_text):
+    text = "discount: 1 states: 2 actions: 1 observations: 1 start: {}"
+    text += " T: 0:0:0 1 O: 0:0:0 1 R: *:*:*:* 1"
+    assert read_text("m.pomdp", text.format("1 0"))["state_2"].table[0].tolist() == [[1, 0]]
+    with pytest.raises(FormatError, match="'T' has no probabilities given action='0', state='1'"):
+        read_text("m.pomdp", text.format("uniform"))
+
+
+def test_a_team_with_correlated_observations():
+    d = memid.read(PAIR, horizon=2)
+    assert d["action_bob_2"].agent == "bob"
+    assert d.information("action_bob_2") == ("action_bob_1", "observation_bob_2")
+    assert d["state_2"].table[0, 1].tolist() == [[0.25, 0.75], [0.25, 0.75], [0, 1]]
+    assert_allclose(d["reward_1"].table, [[[0, 2, 0], [0, 0, -1]], [[10] * 3] * 2])
+    ann, bob = d["observation_ann_2"], d["observation_bob_2"]
+    assert bob.parents == (*ann.parents, ann.name)
+    expected = np.full((2, 2, 3, 2, 3), 1 / 6)
+    expected[1, 1, 1] = [[0.5, 0, 0.125], [0, 0.25, 0.125]]
+    assert_allclose(ann.table[..., None] * bob.table, expected)
+
+
+def test_independent_observations_get_separate_tables(read_text):
+    text = edited("pair.dpomdp", ("0.5 0 0.125 0 0.25 0.125", "0.05 0.15 0 0.2 0.6 0"))
+    d = read_text("m.dpomdp", text)
+    assert "observation_ann_2" not in d["observation_bob_2"].parents
+    assert_allclose(d["observation_ann_2"].table[1, 1, 1], [0.2, 0.8])
+    assert_allclose(d["observation_bob_2"].table[1, 1, 1], [0.25, 0.75, 0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "pass horizon="),
+        ({"horizon": 0}, "horizon"),
+        ({"horizon": 2.5}, "horizon"),
+        ({"horizon": 2, "discount": 1.5}, "between 0 and 1"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ModelError, match=message):
+        memid.read(MACHINE, **options)
+
+
+def test_a_huge_horizon_is_refused():
+    with pytest.raises(memid.TooLargeError, match="shorter horizon"):
+        memid.read(MACHINE, horizon=10**9)
