@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memid.inference.circuit import Circuit, Factor
 from memid.inference.kernels import BATCH
-from memid.inference.ordering import merge_order
+from memid.inference.ordering import Merge, merge_order
 
 _EVIDENCE = -2
 """Among a message's heads, marks that it holds evidence and so never sums to one."""
@@ -61,12 +61,19 @@ class JoinTree:
     ----------
     root : Message
         The product of all leaves, over `keep`.
+    merges : list of Merge
+        The tree's shape, which another tree over leaves of the same scopes can take over.
     scales : list of Factor
         The true `root` is the one computed times all of these.
     """
 
     def __init__(
-        self, circuit: Circuit, leaves: Sequence[Message], keep: Iterable[int] = (), runs: int = 1
+        self,
+        circuit: Circuit,
+        leaves: Sequence[Message],
+        keep: Iterable[int] = (),
+        runs: int = 1,
+        merges: Sequence[Merge] | None = None,
     ) -> None:
         self._circuit = circuit
         kept = frozenset([*keep, BATCH])
@@ -74,7 +81,8 @@ class JoinTree:
         self._inside = list(leaves)
         self._links: dict[int, tuple[int, int]] = {}
         self.scales: list[Factor] = []
-        for left, right, scope in merge_order(self._scopes, circuit.sizes, kept, runs):
+        self.merges = merges or merge_order(self._scopes, circuit.sizes, kept, runs)
+        for left, right, scope in self.merges:
             parent = len(self._inside)
             self._links[left], self._links[right] = (parent, right), (parent, left)
             message = self._combine(self._inside[left], self._inside[right], scope, self.scales)

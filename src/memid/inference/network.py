@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from memid.inference.circuit import Circuit, Factor
 from memid.inference.jointree import JoinTree, Message
 from memid.inference.kernels import BATCH, Scope
+from memid.inference.ordering import Merge
 from memid.model.diagram import InfluenceDiagram
 from memid.model.relevance import Parents, ancestors
 
@@ -34,6 +35,8 @@ class Network:
         The index of each observed node's state. Results are then right up to one factor.
     runs : int
         How often the tree will be used, which decides how hard to look for a good one.
+    merges : list of Merge, optional
+        The shape of an earlier tree for the same nodes, in place of looking again.
 
     Attributes
     ----------
@@ -52,6 +55,7 @@ class Network:
         batch: int | None = None,
         evidence: Mapping[str, int] | None = None,
         runs: int = 1,
+        merges: Sequence[Merge] | None = None,
     ) -> None:
         evidence = evidence or {}
         variables, self.circuit = number(diagram, batch or 1)
@@ -79,7 +83,7 @@ class Network:
                     (Message.likelihood if name in evidence else Message.conditional)(table)
                 )
         self._leaves = {name: leaf for leaf, name in enumerate(self.tables)}
-        self.tree = JoinTree(self.circuit, leaves, runs=runs)
+        self.tree = JoinTree(self.circuit, leaves, runs=runs, merges=merges)
 
     def probability(self) -> Factor:
         """The probability of the evidence, up to `tree.scales`."""

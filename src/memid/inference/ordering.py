@@ -6,7 +6,8 @@ import heapq
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from memid.inference.circuit import PRODUCTS_PER_ENTRY
@@ -16,11 +17,12 @@ Graph: TypeAlias = dict[int, set[int]]
 
 _ATTEMPT_WORK = 40_000
 """What one more attempt costs for each table, in the units of `Program.work`."""
-_TABLES_PLANNED = 6000
-"""Random attempts stop at this many tables in all, which keeps a refusal quick."""
-_RANDOM_ATTEMPTS = 24
-_CROWDED = 48
-"""A variable with more neighbours is too costly to eliminate yet, and is not scored finely."""
+_HOPELESS = 2**48
+_BORDERLINE = 2**38
+"""Past these amounts of work, careful and then random orders would only delay a refusal."""
+_RANDOM_TABLES = 3000
+"""Random attempts stop after this many tables in all."""
+_RANDOM_ATTEMPTS = 16
 
 
 class Merge(NamedTuple):
@@ -41,20 +43,23 @@ def merge_order(
     """
     best: list[Merge] = []
     least = math.inf
-    for attempt, order in enumerate(_orders(scopes, sizes, keep), start=1):
-        merges, work = _buckets(scopes, sizes, keep, order, least)
+    for attempt, (order, limit) in enumerate(_orders(scopes, sizes, keep), start=1):
+        if least > limit:
+            break
+        merges, work = _buckets(scopes, sizes, keep, order(), least)
         if work < least:
             best, least = merges, work
         if least * runs < 4 * attempt * len(scopes) * _ATTEMPT_WORK:
             break
-    if least * runs > 4 * len(scopes) * _ATTEMPT_WORK:
+    if 4 * len(scopes) * _ATTEMPT_WORK < least * runs and least < _HOPELESS:
         return _rotated(scopes, best, sizes)
     return best
 
 
 def _orders(
     scopes: Sequence[frozenset[int]], sizes: Sizes, keep: Collection[int]
-) -> Iterator[list[int]]:
+) -> Iterator[tuple[Callable[[], list[int]], float]]:
+    """Yield ways to find an order, each with the work above which it is not worth trying."""
     graph: Graph = defaultdict(set)
     for scope in scopes:
         for v in scope:
@@ -63,32 +68,36 @@ def _orders(
         neighbours.discard(v)
     hidden = sorted((v for v in graph if v not in keep), reverse=True)
     # A variable with one state still takes an axis, and numpy has few of those.
-    bits = {v: math.log2(max(sizes[v], 1.5)) for v in graph}
+    bits = {v: round(16 * math.log2(max(sizes[v], 1.5))) for v in graph}
 
-    def size(graph: Graph, v: int) -> float:
-        return sum(map(bits.__getitem__, graph[v]))
-
-    def fill(graph: Graph, v: int) -> float:
-        around = graph[v]
-        added = sum(bits[n] * (len(around - graph[n]) - 1) for n in around)
-        return added + size(graph, v) / 1000
-
-    yield _greedy(graph, hidden, size)
-    yield _greedy(graph, hidden, fill)
+    yield partial(_greedy, graph, hidden, bits, None), math.inf
     # Variables are numbered in time, and sweeping through time suits unrolled models.
-    yield hidden
-    yield hidden[::-1]
+    yield (lambda: hidden), math.inf
+    yield (lambda: hidden[::-1]), math.inf
+    yield partial(_greedy, graph, hidden, bits, dict.fromkeys(hidden, 1000.0)), _HOPELESS
     noise = random.Random(0)
-    for _ in range(min(_RANDOM_ATTEMPTS, _TABLES_PLANNED // max(len(scopes), 1))):
-        yield _greedy(graph, hidden, lambda graph, v: fill(graph, v) * noise.uniform(1, 1.6))
+    for _ in range(min(_RANDOM_ATTEMPTS, _RANDOM_TABLES // max(len(scopes), 1))):
+        scale = 2 ** noise.uniform(1, 7)
+        weights = {v: scale * noise.uniform(1, 1.6) for v in hidden}
+        yield partial(_greedy, graph, hidden, bits, weights), _BORDERLINE
 
 
-def _greedy(graph: Graph, hidden: list[int], score: Callable[[Graph, int], float]) -> list[int]:
-    """Repeatedly eliminate the variable with the lowest score; among equals, the latest."""
+def _greedy(
+    graph: Graph, hidden: list[int], bits: Sizes, fill_weights: Mapping[int, float] | None
+) -> list[int]:
+    """Repeatedly eliminate the variable with the lowest score; among equals, the latest.
+
+    The score is the size, in `bits`, of the table that this makes. With `fill_weights`, it also
+    counts the arcs that this adds to the graph. Both are kept up to date, not recomputed.
+    """
     graph = {v: set(neighbours) for v, neighbours in graph.items()}
+    size = {v: sum(map(bits.__getitem__, neighbours)) for v, neighbours in graph.items()}
+    # The number of arcs among each variable's neighbours.
+    links = {v: sum(len(graph[v] & graph[n]) for n in graph[v]) // 2 for v in graph if fill_weights}
 
     def entry(v: int) -> tuple[float, int]:
-        return (score(graph, v) if len(graph[v]) <= _CROWDED else 1e6 + len(graph[v])), -v
+        fill = fill_weights[v] * (math.comb(len(graph[v]), 2) - links[v]) if fill_weights else 0
+        return size[v] + fill, -v
 
     current = {v: entry(v) for v in hidden}
     heap = sorted(current.values())
@@ -101,13 +110,28 @@ def _greedy(graph: Graph, hidden: list[int], score: Callable[[Graph, int], float
         order.append(v)
         del current[v]
         around = graph.pop(v)
-        for n in around:
-            graph[n] |= around
-            graph[n] -= {n, v}
-        for n in around:
-            if n in current:
-                current[n] = entry(n)
-                heapq.heappush(heap, current[n])
+        changed = set(around)
+        for a in around:
+            for b in around - graph[a] - {a}:
+                if fill_weights:
+                    common = graph[a] & graph[b]
+                    changed |= common
+                    for c in common:
+                        links[c] += 1
+                    links[a] += len(common)
+                    links[b] += len(common)
+                graph[a].add(b)
+                graph[b].add(a)
+                size[a] += bits[b]
+                size[b] += bits[a]
+        for a in around:
+            graph[a].remove(v)
+            size[a] -= bits[v]
+            if fill_weights:
+                links[a] -= len(around) - 1
+        for n in filter(current.__contains__, changed):
+            current[n] = entry(n)
+            heapq.heappush(heap, current[n])
     return order
 
 

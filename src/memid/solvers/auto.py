@@ -45,7 +45,7 @@ def approximate(attempt: Attempt) -> None:
             if _log_strategies(diagram, parents) < 20 * _PROVABLE:
                 parents = requisite_parents(diagram, parents)
                 if _log_strategies(diagram, parents) < _PROVABLE + 10:
-                    attempt.prove(diagram, parents, settings.work / 8)
+                    attempt.prove(diagram, parents, settings.work / 16)
 
 
 def _given_memory(attempt: Attempt, size: MemoryStates) -> None:

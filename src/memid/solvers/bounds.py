@@ -51,7 +51,7 @@ def relaxations(
     """
     parents, batch = masked or (None, 1)
 
-    def attempt(lag: float) -> tuple[Elimination, Program] | None:
+    def attempt(lag: float | None) -> tuple[Elimination, Program] | None:
         elimination = Elimination(diagram, int(min(max_bytes, 8 * work)), batch, parents)
         if masked or lag == math.inf:
             elimination.eliminate()
@@ -75,6 +75,8 @@ def relaxations(
         else:
             misses += 1
         lag += 1 + lag // 2
+    if not spent and not monitor.expired and (loosest := attempt(None)):
+        yield loosest
 
 
 def informed_actions(diagram: InfluenceDiagram, work: float, max_bytes: int) -> dict[str, Array]:

@@ -103,12 +103,13 @@ class Elimination:
         ):
             pass
 
-    def relax(self, lag: float, *, masked: bool = False) -> None:
+    def relax(self, lag: float | None, *, masked: bool = False) -> None:
         """Eliminate the remaining decisions with extra information, which can only add value.
 
         Each learns all earlier decisions and what they saw. It also learns every hidden node that
         bears on a decision `lag` or more places before it. That cuts it off from the older past,
-        so a short lag is cheap, and a long one gives a tight bound.
+        so a short lag is cheap, and a long one gives a tight bound. With no lag at all, it learns
+        every node that was added before it.
         """
         order = list(self._open)
         shared: dict[int, int] = {}
@@ -124,6 +125,8 @@ class Elimination:
         for place, decision in reversed(list(enumerate(order))):
 
             def knows(v: int, place: int = place) -> bool:
+                if lag is None:
+                    return v <= order[place]
                 return min(shared.get(v, math.inf), revealed.get(v, math.inf) + lag) <= place
 
             if decision in self._open and not self.too_large:

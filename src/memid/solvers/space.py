@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from memid.inference.circuit import STEP_WORK, Program, refuse
 from memid.inference.network import Network
+from memid.inference.ordering import Merge
 from memid.inference.queries import utility_names
 from memid.model.diagram import InfluenceDiagram
 from memid.model.information import allowed_over
@@ -31,8 +32,8 @@ _RUNS = 1000
 class PolicySpace:
     """A diagram with fixed parents for every policy, planned for a batch of strategies.
 
-    Tables have a leading axis for the batch. A space pickles as its arguments, and is planned
-    again, identically, where it arrives.
+    Tables have a leading axis for the batch. A space pickles as its arguments and its tree's
+    shape, so a worker computes exactly what we would.
 
     Attributes
     ----------
@@ -49,7 +50,13 @@ class PolicySpace:
         The two parts of its work: the interpreter's and numpy's.
     """
 
-    def __init__(self, diagram: InfluenceDiagram, parents: Parents, batch: int = 1) -> None:
+    def __init__(
+        self,
+        diagram: InfluenceDiagram,
+        parents: Parents,
+        batch: int = 1,
+        merges: Sequence[Merge] | None = None,
+    ) -> None:
         self.diagram, self.parents, self.batch = diagram, parents, batch
         self.ties = Ties(diagram)
         self.members = {n: diagram.group(n) for n in parents if self.ties.leader[n] == n}
@@ -57,7 +64,7 @@ class PolicySpace:
         self.allowed = {name: allowed_over(diagram[name], parents[name]) for name in self.members}
         self.parameters = sum(math.prod(shape) for shape in self.shapes.values())
         targets = [*utility_names(diagram), *parents]
-        self.network = Network(diagram, parents, targets, batch=batch, runs=_RUNS)
+        self.network = Network(diagram, parents, targets, batch=batch, runs=_RUNS, merges=merges)
         self.value = self.network.utility()
         self.derivatives = {name: self.network.utility_derivative(name) for name in parents}
         self.chances = {name: self.network.probability_derivative(name) for name in parents}
@@ -67,7 +74,11 @@ class PolicySpace:
         self._value_program = Program(self.network.circuit, [self.value])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PolicySpace, (self.diagram, self.parents, self.batch)
+        return PolicySpace, (self.diagram, self.parents, self.batch, self.network.tree.merges)
+
+    def resized(self, batch: int) -> PolicySpace:
+        """Return the same tree, costed for another batch."""
+        return PolicySpace(self.diagram, self.parents, batch, self.network.tree.merges)
 
     def bytes(self, *, cached: bool) -> int:
         """Estimate a solver's memory, with all messages kept if `cached`."""
@@ -132,11 +143,11 @@ def planned(
     space = PolicySpace(diagram, parents, most)
     costly = space.arithmetic > 4 * space.overhead
     if most > 1 and (costly or space.bytes(cached=cached) > max_bytes):
-        single = PolicySpace(diagram, parents, 1)
+        single = space.resized(1)
         each = max((space.program.work - single.program.work) // (most - 1), 1)
         batch = min(3 * single.program.work // each, most * max_bytes // space.bytes(cached=cached))
         if 1 < batch < most:
-            space = PolicySpace(diagram, parents, batch)
+            space = space.resized(batch)
         if batch <= 1 or space.bytes(cached=cached) > max_bytes:
             space = single
     if (needed := space.bytes(cached=cached)) > max_bytes:
