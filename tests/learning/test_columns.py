@@ -62,6 +62,13 @@ def test_a_csv_file_reads_alike_through_pandas_and_the_csv_module():
     assert memid.learn(d, pd.read_csv(io.StringIO(text))).diagram == memid.learn(d, columns).diagram
 
 
+def test_headings_blank_rows_and_trailing_separators_as_spreadsheets_save_them():
+    d = memid.InfluenceDiagram()
+    d.add_chance("x", ["a", "b"])
+    data = pd.read_csv(io.StringIO("X , Count,\na, 1,\n,,\nb, 2,\n"))
+    assert memid.learn(d, data, weights="count").counts("x").tolist() == [1, 2]
+
+
 def test_a_state_that_pandas_read_as_a_gap_is_pointed_out():
     with pytest.warns(MemidWarning, match="never the state 'None'.*keep_default_na=False"):
         counts(["None", "Mild"], pd.read_csv(io.StringIO("x\nNone\nMild\n")))
@@ -79,7 +86,9 @@ def test_an_index_named_after_a_node_is_its_column():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"X ": ["dry"]}, "column 'X ', which is no node.*did you mean 'x'"),
+        ({"xx": ["dry"]}, "column 'xx', which is no node.*did you mean 'x'"),
+        ({"x;y": ["dry;1"]}, "sep=';'"),
+        ({"x": ["dry"], "X": ["wet"]}, "two columns 'x'"),
         ({"x": ["dry", "wett"]}, "column 'x', row 1: there is no state 'wett'; did you mean 'wet'"),
         (pd.DataFrame({"x": ["dry", "wett"]}, index=[10, 20]), "row 20: there is no state 'wett'"),
         ({"x": [0, 1]}, "row 0: there is no state 0; choose from 'dry', 'wet'"),

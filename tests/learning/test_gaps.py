@@ -93,6 +93,14 @@ def test_a_hidden_node_is_recovered(tables):
     np.testing.assert_allclose(learned.update(data).table("kind"), learned.table("kind"), atol=0.01)
 
 
+def test_a_hierarchical_prior_is_learned_through_gaps():
+    d = mixture(5, tables=True)
+    data = oracle.draw(d, 400, np.random.default_rng(0), missing=0.3)
+    learned = memid.learn(d, data, hierarchical=list(d)[1:])
+    assert learned.status == "converged"
+    np.testing.assert_allclose(learned.hyperpriors["y0"].mean, d["y0"].table, atol=0.04)
+
+
 def test_running_out_of_steps_is_not_convergence():
     learned = memid.learn(pair(), {"x": [0, None, 1], "y": [0, 1, 0]}, max_iterations=2)
     assert (learned.status, len(learned.history)) == ("limit", 2)

@@ -31,6 +31,18 @@ def test_tables_are_evaluated_and_held_once(clock):
     assert len({id(node.table) for node in d.nodes}) == 4
 
 
+def test_tables_are_taken_as_they_are_when_added(clock):
+    table = np.eye(2)
+    clock.add_chance("early", 2, parents=["y0[t-1]"], table=table)
+    for state in "01":
+        clock.add_chance(f"y{state}", 2, table=lambda: state)  # noqa: B023
+    with pytest.raises(ModelError, match="sum to 2"):
+        clock.add_chance("z", 2, table=[1, 1])
+    table[:] = 0.5
+    d = clock.unroll(2)
+    assert (d["y0_2"].table[0], d["early_2"].table[0, 0], "z_2" in d) == (1, 1, False)
+
+
 def test_what_the_first_step_lacks():
     t = memid.TimeSlices()
     t.add_chance("x", 2, parents=["x[t-1]"])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from memid.errors import ModelError, listed, suggest
 from memid.learning.support import warn
-from memid.model.nodes import Array, Node
+from memid.model.nodes import Array, Mask, Node
 
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 """Indices of states, or `MISSING`."""
@@ -41,7 +41,8 @@ class Frame:
     title : str
         What messages call the table.
     known : collection of str
-        Levels of a DataFrame's index that have one of these names count as columns.
+        The names to expect. Headings match them whatever their case and surrounding spaces, and
+        levels of a DataFrame's index that have one of them count as columns.
     """
 
     def __init__(self, data: Any, title: str, known: Set[str]) -> None:
@@ -60,10 +61,18 @@ class Frame:
                 f"{type(data).__name__}; make one with {fix}."
             )
         self.columns: dict[str, Column] = {}
-        for name, cells in items:
-            if str(name) in self.columns:
+        expected = list(known)
+        matcher = _Matcher(expected)
+        for heading, cells in items:
+            name = str(heading) if (place := matcher.match(heading)) is None else expected[place]
+            if name in self.columns:
                 raise ModelError(f"{title} has two columns {name!r}; keep one.")
-            self.columns[str(name)] = _factorize(f"{title}: column {name!r}", cells)
+            if place is None and len(items) == 1 and (marks := set(name) & set(",;\t|")):
+                raise ModelError(
+                    f"{title} has the single column {name!r}; read the file again with "
+                    f"sep={min(marks)!r}."
+                )
+            self.columns[name] = _factorize(f"{title}: column {heading!r}", cells)
         if not self.columns:
             raise ModelError(f"{title} has no columns; give it one for each observed node.")
         lengths = {len(column.indices): name for name, column in self.columns.items()}
@@ -77,10 +86,17 @@ class Frame:
         label = position if self.labels is None else self.labels[[position]].tolist()[0]
         return f"row {label!r}"
 
+    def filled(self) -> Mask:
+        """Mark the rows that are not blank."""
+        return np.asarray(np.any([c.indices != MISSING for c in self.columns.values()], axis=0))
+
     def check_columns(self, nodes: Mapping[str, Node], others: Sequence[str] = ()) -> None:
-        """Check that each column is a node with states, or one of `others`."""
-        for name in self.columns:
+        """Check that each column is a node with states, or one of `others`. Drop unused blanks."""
+        for name, column in list(self.columns.items()):
             if name in others:
+                continue
+            if name not in nodes and self.size and not column.values:
+                del self.columns[name]
                 continue
             if name not in nodes:
                 choices = [*(node.name for node in nodes.values() if node.states), *others]
@@ -129,6 +145,7 @@ class Frame:
         """Return each row's weight, given as numbers or as the name of a column to take out."""
         if weights is None:
             return np.ones(self.size)
+        filled = self.filled()
         if not isinstance(weights, str):
             column = _factorize("weights", weights)
         elif weights in self.columns:
@@ -147,6 +164,7 @@ class Frame:
             raise ModelError("The weights and the data have different indexes; align them first.")
         values = [*column.values, None]
         numbers: Array = np.array([_number(value) for value in values])[column.indices]
+        numbers[~filled] = 0
         if (bad := ~(np.isfinite(numbers) & (numbers >= 0))).any():
             row = int(np.argmax(bad))
             raise ModelError(
@@ -161,7 +179,7 @@ def is_data_frame(data: object) -> bool:
 
 
 class _Matcher:
-    """Finds the state that a cell means. A number stands for a name, never for a position."""
+    """Finds the name that a cell means. A number stands for a name, never for a position."""
 
     def __init__(self, states: Sequence[str]) -> None:
         self._exact = {state: code for code, state in enumerate(states)}

@@ -52,9 +52,10 @@ class Estimator:
         return self.prior.probabilities(counts)
 
     def run(self, probabilities: Array, max_iterations: int, tolerance: float) -> Estimate:
-        r"""Climb :math:`\log P(data \mid \theta) + \sum_i a_i \log \theta_i` from a start.
+        r"""Climb :math:`\log P(data \mid \theta) + \sum_i a_i \log (\theta_i / m_i)`.
 
-        The :math:`a_i` are pseudo-counts, so the M-step is the posterior mean.
+        The :math:`a_i` are pseudo-counts and the :math:`m_i` their shares of each row, so the
+        M-step is the posterior mean.
         """
         expected, log_likelihood = self.likelihood.expect(probabilities)
         if log_likelihood == -math.inf:
@@ -68,10 +69,12 @@ class Estimator:
             probabilities = self.prior.probabilities(counts + pseudo_counts)
             expected, log_likelihood = self.likelihood.expect(probabilities)
             known = (pseudo_counts + self.earlier) * self.parameters.distinct
-            history.append(log_likelihood + weighted_log(known, probabilities))
+            penalty = weighted_log(known, self.parameters.normalise(known))
+            history.append(log_likelihood - penalty + weighted_log(known, probabilities))
+            slack = tolerance * abs(history[-1])
             if self.likelihood.complete:
                 status = "exact"
-            elif len(history) > 1 and abs(history[-1] - history[-2]) <= -tolerance * history[-1]:
+            elif len(history) > 1 and abs(history[-1] - history[-2]) <= slack:
                 status = "converged"
         return Estimate(
             probabilities,

@@ -44,8 +44,8 @@ class Learned:
         Of the data under these tables, given the recorded decisions. After `update` on a diagram,
         of the new data.
     history : tuple of float
-        What EM raises, step by step: the log-likelihood plus each pseudo-count times the log of its
-        probability. It never falls, unless a hierarchical prior is being learned too.
+        What EM raises, step by step: the log-likelihood, less a penalty for leaving the prior's
+        mean. It never falls, unless a hierarchical prior is being learned too.
     status : {"exact", "converged", "limit"}
         "exact" means that no EM was needed.
     exact_posterior : bool

@@ -44,7 +44,7 @@ def blank(diagram: InfluenceDiagram, size: int) -> Codes:
 def read_records(diagram: InfluenceDiagram, data: Any, weights: Any) -> Records:
     """Read a table with one column for each observed node, and one row for each record."""
     nodes = {node.name: node for node in diagram.nodes}
-    frame = Frame(data, "The data", nodes.keys())
+    frame = Frame(data, "The data", {*nodes, *([weights] if isinstance(weights, str) else [])})
     counts = frame.weights(weights)
     frame.check_columns(nodes)
     rows = np.flatnonzero(counts)

@@ -92,8 +92,7 @@ def _identify(template: Plates, frames: Sequence[Frame]) -> list[_Table]:
     tables: list[_Table] = []
     for frame in sorted(frames, key=lambda f: len(set(scopes[f]) - set(f.columns))):
         scope = scopes[frame]
-        filled = np.any([column.indices != MISSING for column in frame.columns.values()], axis=0)
-        rows = np.flatnonzero(filled).tolist()
+        rows = np.flatnonzero(frame.filled()).tolist()
         names: dict[str, list[str]] = {}
         for plate in reversed(scope):
             others = [

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from memid.errors import ModelError, listed, suggest
 from memid.model.diagram import InfluenceDiagram
+from memid.model.grounding import check_node_count, share_copies
 from memid.model.nodes import Array, name_list
 from memid.model.options import whole_number
-from memid.model.slices import check_node_count
 from memid.model.tables import TableLike
 
 Scope: TypeAlias = tuple[str, ...]
@@ -229,7 +229,7 @@ class Plates:
                 diagram._insert(replace(node, name=name, parents=tuple(family), table=table))
                 groups[owner].append(name)
             for group in groups.values():
-                diagram.share(group)
+                share_copies(diagram, group)
             tables[node.name] = {owner: group[0] for owner, group in groups.items()}
         return Grounding(diagram, tables)
 

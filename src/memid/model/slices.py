@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from memid.errors import ModelError, TooLargeError, format_bytes, listed, suggest
 from memid.model import tables
 from memid.model.diagram import InfluenceDiagram
+from memid.model.grounding import check_node_count, share_copies
 from memid.model.information import allowed_over, constraint
 from memid.model.nodes import Node, name_list
 from memid.model.options import DEFAULT_MAX_BYTES, real_number, whole_number
 from memid.model.tables import Axes, TableLike
 
 PREVIOUS = "[t-1]"
-MAX_NODES = 2_000_000
-"""The most nodes that a template is grounded to."""
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """A node as declared. Its tables wait for `unroll`, when all its parents are known."""
+    """A node as declared. Its tables may have to wait for `unroll`, when all parents are known."""
 
     parents: tuple[str, ...]
     table: TableLike | None = None
@@ -36,6 +37,7 @@ class TimeSlices:
 
     Nodes are added as to an `InfluenceDiagram`. The parent ``"x[t-1]"`` is the node ``x`` of the
     step before, and ``x`` may be added later. The copies of ``x`` are named ``x_1``, ``x_2``, ...
+    A function is evaluated by `unroll` if it is an `initial` table, or if a parent is added later.
 
     The first step has no step before it. There a decision does without the parents that are
     missing. A chance or utility node that misses a parent uses its `initial` table, over the
@@ -86,8 +88,7 @@ class TimeSlices:
             The node does not change with time. It has one copy, under its own name.
         """
         entry = _Entry(_parent_list(name, parents), table, initial, static=static)
-        self._slice.add_chance(name, states, parents=self._current(name, entry))
-        self._entries[name] = entry
+        self._add(InfluenceDiagram.add_chance, name, entry, states=states)
 
     def add_decision(
         self,
@@ -106,8 +107,7 @@ class TimeSlices:
         A `static` decision is taken once, before the first step.
         """
         entry = _Entry(_parent_list(name, parents), allowed, initial, static=static)
-        self._slice.add_decision(name, states, parents=self._current(name, entry), agent=agent)
-        self._entries[name] = entry
+        self._add(InfluenceDiagram.add_decision, name, entry, states=states, agent=agent)
 
     def add_memory(
         self,
@@ -119,8 +119,7 @@ class TimeSlices:
     ) -> None:
         """Add a memory node, to a template with ``no_forgetting=False``."""
         entry = _Entry(_parent_list(name, parents))
-        self._slice.add_memory(name, states, parents=self._current(name, entry), agent=agent)
-        self._entries[name] = entry
+        self._add(InfluenceDiagram.add_memory, name, entry, states=states, agent=agent)
 
     def add_utility(
         self,
@@ -137,8 +136,7 @@ class TimeSlices:
         stands in one more step, which holds only the chance nodes that it depends on.
         """
         entry = _Entry(_parent_list(name, parents), table, initial, final=final)
-        self._slice.add_utility(name, parents=self._current(name, entry))
-        self._entries[name] = entry
+        self._add(InfluenceDiagram.add_utility, name, entry)
 
     def unroll(self, horizon: int, *, discount: float = 1.0) -> InfluenceDiagram:
         """Return the diagram of `horizon` steps, in time and memory that grow linearly with it.
@@ -165,11 +163,25 @@ class TimeSlices:
                 if node.kind == "chance" and node is later[node.name]:
                     copies.setdefault(node.name, []).append(copy.name)
         for names in copies.values():
-            diagram.share(names)
+            share_copies(diagram, names)
         return diagram
 
     def __repr__(self) -> str:
         return f"<TimeSlices: {listed(self._entries)}>"
+
+    def _add(self, add: Callable[..., None], name: str, entry: _Entry, **options: Any) -> None:
+        """Add a node to a trial copy, and evaluate its table now if its parents are all there."""
+        trial = TimeSlices()
+        trial._slice = self._slice.copy()
+        add(trial._slice, name, parents=self._current(name, entry), **options)
+        trial._entries = {**self._entries, name: entry}
+        if all(parent.removesuffix(PREVIOUS) in trial._slice for parent in entry.parents):
+            node = trial._node(name, entry.parents, entry.table)
+            table: TableLike | None = node.allowed if node.has_policy else node.table
+        else:
+            table = _snapshot(entry.table)
+        trial._entries[name] = replace(entry, table=table, initial=_snapshot(entry.initial))
+        self._slice, self._entries = trial._slice, trial._entries
 
     def _current(self, name: str, entry: _Entry) -> list[str]:
         """Check what can be checked of a new node, and return its parents in the same step."""
@@ -271,16 +283,12 @@ class TimeSlices:
         return f"{name}_{step}" if self._repeats(name) else name
 
 
+def _snapshot(table: TableLike | None) -> TableLike | None:
+    return deepcopy(table) if isinstance(table, list | dict | np.ndarray) else table
+
+
 def _parent_list(name: str, parents: Iterable[str]) -> tuple[str, ...]:
     return name_list(f"Node {name!r}: parents", parents)
-
-
-def check_node_count(count: int, fix: str) -> None:
-    """Refuse to ground a template to more nodes than the limit."""
-    if count > MAX_NODES:
-        raise TooLargeError(
-            f"The diagram would have {count:,} nodes, past the limit of {MAX_NODES:,}; {fix}."
-        )
 
 
 def _check_size(nodes: Iterable[Node], horizon: int, discount: float) -> None:
