@@ -41,12 +41,18 @@ def merge_order(
     Each candidate is a variable elimination order. More are tried for as long as the work that
     they might save, over the expected number of `runs`, is larger than the effort spent.
     """
+    if len(scopes) < 2:
+        return []
+    variables = frozenset().union(*scopes)
+    if len(variables) < 12 and volume(variables, sizes) * runs < _ATTEMPT_WORK:
+        order = sorted(variables.difference(keep), reverse=True)
+        return _buckets(scopes, sizes, keep, order, math.inf)[0]
     best: list[Merge] = []
     least = math.inf
-    for attempt, (order, limit) in enumerate(_orders(scopes, sizes, keep), start=1):
+    for attempt, (find_order, limit) in enumerate(_orders(scopes, sizes, keep), start=1):
         if least > limit:
             break
-        merges, work = _buckets(scopes, sizes, keep, order(), least)
+        merges, work = _buckets(scopes, sizes, keep, find_order(), least)
         if work < least:
             best, least = merges, work
         if least * runs < 4 * attempt * len(scopes) * _ATTEMPT_WORK:

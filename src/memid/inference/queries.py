@@ -112,13 +112,14 @@ def reachable(
     deadline: float,
 ) -> dict[str, Mask]:
     """Return, for each situation of each policy, whether it has a positive probability."""
-    network = Network(diagram, parents, parents)
-    results = [network.probability_derivative(name) for name in parents]
-    chances = evaluate(network, results, tables, max_bytes, deadline)
-    return {
-        name: np.broadcast_to(chance[..., 0] > 0, tables[name].shape[:-1])
-        for name, chance in zip(parents, chances, strict=True)
-    }
+    rows: dict[str, Mask] = {name: np.array(True) for name in parents}
+    if seeing := [name for name in parents if parents[name]]:
+        network = Network(diagram, parents, seeing)
+        results = [network.probability_derivative(name) for name in seeing]
+        chances = evaluate(network, results, tables, max_bytes, deadline)
+        for name, chance in zip(seeing, chances, strict=True):
+            rows[name] = np.broadcast_to(chance[..., 0] > 0, tables[name].shape[:-1])
+    return rows
 
 
 def evaluate(

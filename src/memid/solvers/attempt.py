@@ -7,13 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-import numpy as np
-
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Array
 from memid.model.relevance import Parents, tied_policies
 from memid.model.solution import Solution, Status
-from memid.model.strategy import Strategy, from_tables
+from memid.model.strategy import Strategy
 from memid.solvers import bounds, em
 from memid.solvers.branch import branch_and_bound
 from memid.solvers.runs import Monitor, Run, best_of
@@ -46,6 +44,16 @@ class Attempt:
     @property
     def proved(self) -> bool:
         return self.value >= self._target
+
+    @property
+    def left(self) -> float:
+        """The work that remains. Under a time limit there is always some, until the clock ends it."""
+        least = self.settings.work / 4 if self.settings.time_limit else 0
+        return max(self.settings.work - self.spent, least)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.monitor.expired or self.left < self.settings.work / 100
 
     @property
     def _target(self) -> float:
@@ -84,6 +92,8 @@ class Attempt:
 
     def search(self, space: PolicySpace, start: Strategy | None, work: float) -> Run:
         """Run the search, with `work` divided among the restarts."""
+        if self.bound == math.inf:
+            self.find_bound(0.1)
         settings = self.settings
         seeds = settings.rng.spawn(settings.restarts or 1)
         jobs = [
@@ -103,6 +113,16 @@ class Attempt:
         run = best_of(jobs, settings.executor, self.monitor)
         self._keep(space, run, "search")
         return run
+
+    def resume(self) -> None:
+        """Give the rest of the budget to the best run, if it was stopped before it converged."""
+        assert self.best is not None
+        space, run, _ = self.best
+        if self.exhausted and not self.proved:
+            self.status = "limit"
+        elif run.status == "limit" and not self.proved and self.settings.max_iterations is None:
+            work = self.settings.work_limit - self.spent
+            self.search(space, space.strategy(run.tables), work)
 
     def prove(self, diagram: InfluenceDiagram, parents: Parents, work: float) -> bool:
         """Find the best strategy over `parents` by branch and bound. Return whether it finished."""
@@ -124,14 +144,9 @@ class Attempt:
     def solution(self) -> Solution:
         assert self.best is not None
         space, run, method = self.best
-        tables = space.by_node(run.tables)
-        chances = dict(zip(tables, space.parent_chances(run.tables), strict=True))
-        reachable = {
-            n: np.broadcast_to(chances[n][0, ..., 0] > 0, t.shape[:-1]) for n, t in tables.items()
-        }
         return Solution(
             diagram=space.diagram,
-            strategy=from_tables(space.diagram, space.parents, tables, reachable),
+            strategy=space.strategy(run.tables),
             expected_utility=run.value,
             upper_bound=run.value if self.proved else self.bound,
             status="optimal" if self.proved else self.status,

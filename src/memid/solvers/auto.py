@@ -9,7 +9,7 @@ from memid.errors import ModelError, TooLargeError
 from memid.model.diagram import InfluenceDiagram
 from memid.model.memory import Layout, MemoryStates
 from memid.model.relevance import Parents, declared_parents, full_parents, requisite_parents
-from memid.model.strategy import Strategy, from_tables
+from memid.model.strategy import Strategy
 from memid.model.tables import axes_of
 from memid.solvers.attempt import Attempt
 from memid.solvers.observations import affordable, latest_observations, narrowed
@@ -21,7 +21,7 @@ SIZES = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 """The numbers of memory states to try, in turn."""
 _PROPAGATIONS = 15
 """Observations are dropped until the budget pays for this many propagations."""
-_PROVABLE = 40
+_PROVABLE = 50
 """Branch and bound is not tried unasked on more than 10 to this power strategies."""
 
 
@@ -30,22 +30,26 @@ def approximate(attempt: Attempt) -> None:
     diagram, settings = attempt.diagram, attempt.settings
     if settings.memory_states is not None:
         _given_memory(attempt, settings.memory_states)
+        attempt.resume()
         return
-    grows = diagram.no_forgetting and _memory_keeps_ties(diagram)
-    if settings.start is not None:
-        version = diagram_for(settings.start, diagram)
-        _search(attempt, version, fitted(settings.start, version), 0.3 if grows else 0.8)
-    elif not settings.stationary:
-        _search(attempt, diagram, None, 0.05 if grows else 0.8)
-    if grows or settings.stationary:
+    if not settings.stationary:
+        version = diagram if settings.start is None else diagram_for(settings.start, diagram)
+        start = settings.start and fitted(settings.start, version)
+        _search(attempt, version, start, 0.2 if start else 0.03)
+    if settings.stationary or (diagram.no_forgetting and _memory_keeps_ties(diagram)):
         _grow(attempt)
-    if not attempt.proved and not settings.stationary:
-        with suppress(TooLargeError):
-            parents = full_parents(diagram)
-            if _log_strategies(diagram, parents) < 20 * _PROVABLE:
-                parents = requisite_parents(diagram, parents)
-                if _log_strategies(diagram, parents) < _PROVABLE + 10:
-                    attempt.prove(diagram, parents, settings.work / 16)
+    if not settings.stationary:
+        _prove_if_small(attempt)
+    attempt.resume()
+
+
+def _prove_if_small(attempt: Attempt) -> None:
+    diagram = attempt.diagram
+    with suppress(TooLargeError):
+        if not attempt.proved and len(parents := full_parents(diagram)) < 4 * _PROVABLE:
+            parents = requisite_parents(diagram, parents)
+            if _log_strategies(diagram, parents) < _PROVABLE:
+                attempt.prove(diagram, parents, attempt.settings.work / 16)
 
 
 def _given_memory(attempt: Attempt, size: MemoryStates) -> None:
@@ -70,7 +74,7 @@ def _given_memory(attempt: Attempt, size: MemoryStates) -> None:
             fitted(settings.start, versions[0])
     for place, (version, start) in enumerate(zip(versions, starts, strict=True)):
         if not place or not (attempt.proved or attempt.monitor.expired):
-            _search(attempt, version, start, 1 / (len(versions) - place))
+            _search(attempt, version, start, 0.8 / len(versions))
 
 
 def _search(
@@ -89,42 +93,39 @@ def _search(
             attempt.notes.append(
                 f"To fit, the {dropped} least useful of {total} observations were dropped."
             )
-    if attempt.bound == math.inf:
-        attempt.find_bound(0.1)
     # A large model needs its few propagations, whatever its share.
-    work = max(share * (settings.work - attempt.spent), _PROPAGATIONS * space.program.work)
-    attempt.search(space, start, settings.work_limit if share == 1 else min(work, settings.work))
+    work = max(share * attempt.left, _PROPAGATIONS * space.program.work)
+    attempt.search(space, start, min(work, settings.work))
 
 
 def _grow(attempt: Attempt) -> None:
-    """Add memory states until two sizes in a row bring nothing, or the budget ends."""
-    diagram, settings = attempt.diagram, attempt.settings
+    """Add memory states until they stop paying, or the budget ends.
+
+    Each size starts from the strategy of the one before, so work on a small one is not lost.
+    """
+    settings, actions = attempt.settings, _most_actions(attempt.diagram)
     tried = [] if attempt.best is None or settings.start else [f"none: {attempt.value:.8g}"]
     previous: tuple[Layout, Strategy] | None = None
     failures = 0
     for size in SIZES:
-        left = settings.work - attempt.spent
-        if attempt.proved or (failures >= 2 and size > 2 * _most_actions(diagram)) or failures >= 3:
+        if attempt.proved or (attempt.best and attempt.exhausted):
             break
-        if attempt.best and (attempt.monitor.expired or attempt.spent >= settings.work_limit):
-            attempt.status = "limit"
-            break
-        left = max(left, settings.work / 4) if settings.time_limit else left
-        option = _cheapest_layout(attempt, size, left / 100)
-        if option is None and attempt.best is None:
-            _given_memory(attempt, size)
+        option = _cheapest_layout(attempt, size, attempt.left / 100)
         if option is None:
+            if attempt.best is None:
+                _given_memory(attempt, size)
             break
         layout, space = option
-        if attempt.bound == math.inf:
-            attempt.find_bound(0.1)
         before = attempt.value
         start = fitted(previous[1], space.diagram) if previous and previous[0] == layout else None
-        share = 0.08 if size == SIZES[0] else 0.4
-        run = attempt.search(space, start, min(left, max(share * left, settings.work / 16)))
-        previous = layout, from_tables(space.diagram, space.parents, space.by_node(run.tables))
-        failures = 0 if attempt.value > before else failures + 1
+        work = settings.work * (0.05 if size == SIZES[0] else 0.22)
+        run = attempt.search(space, start, min(attempt.left, work))
+        previous = layout, space.strategy(run.tables)
         tried.append(f"{size} ({layout}): {run.value:.8g}")
+        failures = 0 if attempt.value > before else failures + 1
+        # A controller spends states on its actions, so few states may fail where more succeed.
+        if failures >= (2 if size >= 2 * actions else 3):
+            break
     if len(tried) > 1:
         attempt.notes.append(f"Memory states tried: {'; '.join(tried)}.")
 

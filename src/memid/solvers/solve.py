@@ -225,7 +225,6 @@ def _search(attempt: Attempt, share: float = 1.0) -> None:
     start = settings.start and fitted(settings.start, version)
     parents = widened(requisite_parents(version, full_parents(version)), start, version)
     space = planned(version, parents, search.BATCH, settings.max_bytes, cached=True)
-    attempt.find_bound(0.05)
     attempt.search(space, start, share * settings.work if share < 1 else settings.work_limit)
 
 

@@ -18,7 +18,7 @@ from memid.model.information import allowed_over
 from memid.model.nodes import Array
 from memid.model.relevance import Parents
 from memid.model.sharing import Ties
-from memid.model.strategy import Strategy
+from memid.model.strategy import Strategy, from_tables
 from memid.model.tables import axes_of
 
 Tables: TypeAlias = dict[str, Array]
@@ -126,10 +126,14 @@ class PolicySpace:
             tables[name] = np.broadcast_to(table, (1, *shape)).copy()
         return tables
 
-    def by_node(self, tables: Tables) -> dict[str, Array]:
-        """Give every node its table from a batch of one."""
-        shared = {leader: table[0] for leader, table in tables.items()}
-        return {name: shared[self.ties.leader[name]] for name in self.parents}
+    def strategy(self, tables: Tables) -> Strategy:
+        """Turn a batch of one into a strategy, with its unreachable rows marked."""
+        policies = {name: tables[self.ties.leader[name]][0] for name in self.parents}
+        reachable = {
+            name: np.broadcast_to(chance[0, ..., 0] > 0, policies[name].shape[:-1])
+            for name, chance in zip(policies, self.parent_chances(tables), strict=True)
+        }
+        return from_tables(self.diagram, self.parents, policies, reachable)
 
 
 def planned(
