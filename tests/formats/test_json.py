@@ -87,6 +87,21 @@ def test_round_trips(tmp_path_factory, d, data):
     assert memid.read(path).observable == strategy.observable
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "exact"},
+        {"method": "em", "memory_states": 2},
+        {"method": "search", "memory_states": 2},
+    ],
+)
+def test_a_solvers_solution_round_trips(tmp_path, options):
+    solution = memid.solve(picnic(), **options)
+    memid.write(solution, tmp_path / "s.json")
+    loaded = memid.read(tmp_path / "s.json")
+    assert (loaded, str(loaded.strategy)) == (solution, str(solution.strategy))
+
+
 def test_repeated_tables_are_written_and_held_once(tmp_path):
     d = memid.read(SAMPLES / "machine.pomdp", horizon=20, discount=1).with_memory(
         2, stationary=True

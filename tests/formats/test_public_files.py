@@ -1,5 +1,6 @@
 """Real files from other tools, against their reference answers."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -44,6 +45,15 @@ def test_models_give_their_answers(file):
         assert found[query["target"]] == pytest.approx(query["posterior"], rel=1e-6)
 
 
+@pytest.mark.parametrize("file", [file for file in ANSWERED if MODELS[file]["chance"] < 30])
+def test_models_survive_every_writer(tmp_path, file):
+    with warnings.catch_warnings(action="ignore", category=MemidWarning):
+        d = memid.read(SHARED / "models" / file)
+    for name in ("m.json", "m.xdsl", "m.bifxml", "m.net"):
+        memid.write(d, tmp_path / name)
+        assert memid.read(tmp_path / name) == d
+
+
 @pytest.mark.parametrize("file", sorted(set(MODELS) - set(ANSWERED)))
 def test_the_other_models_are_refused_by_name(file):
     [cause] = [text for feature, text in CAUSES.items() if feature in MODELS[file]["features"]]
@@ -83,3 +93,25 @@ def test_the_best_constant_action_of_each_process(file):
     ]
     expected = BENCHMARKS[file]["baselines"]["best_constant_action"]
     assert max(values) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["dectiger", "broadcastChannel"])
+def test_two_steps_of_each_team_problem(name):
+    """Enumerate each agent's first action, and its second for each observation."""
+    file = f"dpomdp/{name}.dpomdp"
+    d = memid.read(SHARED / "benchmarks" / file, horizon=2, discount=1)
+    choices = []
+    for agent in "01":
+        first, second = d[f"action_{agent}_1"], d[f"action_{agent}_2"]
+        seen = d[second.parents[0]].states
+        choices.append(
+            [
+                {first.name: action, second.name: dict(zip(seen, replies, strict=True))}
+                for action, *replies in itertools.product(first.states, repeat=1 + len(seen))
+            ]
+        )
+    best = max(
+        memid.expected_utility(d, memid.Strategy(d, a | b)) for a, b in itertools.product(*choices)
+    )
+    references = {r["setting"]: r["value"] for r in BENCHMARKS[file]["references"]}
+    assert best == pytest.approx(references["horizon 2, discount 1"])

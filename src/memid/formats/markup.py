@@ -93,6 +93,7 @@ def parse(data: bytes, root: str) -> Element:
         )
 
     parser.buffer_text = True
+    parser.specified_attributes = True  # A DTD's defaults could multiply the size of a file.
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: stack.pop()
     parser.CharacterDataHandler = lambda text: stack[-1].parts.append(text)

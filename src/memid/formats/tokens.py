@@ -6,7 +6,6 @@ import io
 import math
 import re
 from array import array
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -170,16 +169,15 @@ class Tokens:
         """Return `count` numbers. Memory grows with those that are there, not with `count`."""
         return np.array(array("d", (self.number(wanted) for _ in range(count))))
 
-    def until(self, mark: str) -> Iterator[str]:
-        """Yield the tokens before `mark`, and then skip it."""
-        while not self.accept(mark):
-            yield self.take(repr(mark))
-
     def text_until(self, mark: str) -> str:
         """Return the text before `mark`, with one space for each gap, and skip the mark."""
         parts = []
-        while not self.accept(mark):
-            parts += ["" if self._touching else " ", self.take(repr(mark))]
+        while self.next != mark:
+            if not self.next:
+                raise self.unexpected(repr(mark))
+            parts.append(self.next if self._touching else " " + self.next)
+            self._advance()
+        self._advance()
         return "".join(parts).strip()
 
 
