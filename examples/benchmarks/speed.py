@@ -207,9 +207,8 @@ def tiger():
             ]
             values = sorted(solution.expected_utility for solution in solutions)
             reached = sum(value >= 107.077457 * (1 - 1e-4) for value in values)
-            print(
-                f"memid {options}, 100 steps in {theirs / share:.1f} s: median {values[2]:.4f}, {reached}/5 within 0.01%"
-            )
+            print(f"memid {options}, 100 steps in {theirs / share:.1f} s: ", end="")
+            print(f"median {values[2]:.4f}, {reached}/5 within 0.01%")
             if reached >= 3:
                 break
 

@@ -47,7 +47,7 @@ class Attempt:
 
     @property
     def left(self) -> float:
-        """The work that remains. Under a time limit there is always some, until the clock ends it."""
+        """The work that remains. Under a time limit there is some until the clock runs out."""
         least = self.settings.work / 4 if self.settings.time_limit else 0
         return max(self.settings.work - self.spent, least)
 
