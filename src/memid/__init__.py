@@ -1,7 +1,24 @@
 """Influence diagrams with memory states."""
 
 from memid import problems
+from memid.analysis.actions import ActionValues, action_values, utility_shares
+from memid.analysis.exponential import ExponentialSolution, certainty_equivalent, solve_exponential
+from memid.analysis.information import (
+    Gain,
+    Ranking,
+    rank_information,
+    value_of_control,
+    value_of_information,
+)
+from memid.analysis.memory_meaning import MemoryMeaning, MemoryState, explain_memory
+from memid.analysis.memory_merging import merge_memory
+from memid.analysis.memory_value import MemoryValue, value_of_memory
+from memid.analysis.parameters import Parameter, derivatives
+from memid.analysis.risk import RiskProfile, risk_profile
+from memid.analysis.sensitivity import Bar, Sweep, Switch, Tornado, sweep, tornado
+from memid.analysis.simulation import Simulation, simulate
 from memid.analysis.uncertainty import ParameterUncertainty, parameter_uncertainty
+from memid.analysis.whatif import with_evidence, with_policies
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
 from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum
 from memid.formats.files import read, write
@@ -20,35 +37,66 @@ from memid.solvers.plan import Plan, plan
 from memid.solvers.solve import solve
 
 __all__ = [
+    "ActionValues",
+    "Bar",
+    "ExponentialSolution",
     "FormatError",
+    "Gain",
     "InfluenceDiagram",
     "Learned",
     "MemidError",
     "MemidWarning",
+    "MemoryMeaning",
+    "MemoryState",
+    "MemoryValue",
     "ModelError",
     "Node",
+    "Parameter",
     "ParameterUncertainty",
     "Plan",
     "Plates",
     "Policy",
+    "Ranking",
+    "RiskProfile",
+    "Simulation",
     "Solution",
     "Strategy",
+    "Sweep",
+    "Switch",
     "TimeSlices",
     "TooLargeError",
+    "Tornado",
+    "action_values",
+    "certainty_equivalent",
+    "derivatives",
     "e_step",
     "expected_utility",
+    "explain_memory",
     "family_marginals",
     "from_pgmpy",
     "from_pyagrum",
     "learn",
     "m_step",
     "marginals",
+    "merge_memory",
     "parameter_uncertainty",
     "plan",
     "problems",
+    "rank_information",
     "read",
+    "risk_profile",
+    "simulate",
     "solve",
+    "solve_exponential",
+    "sweep",
     "to_networkx",
     "to_pyagrum",
+    "tornado",
+    "utility_shares",
+    "value_of_control",
+    "value_of_information",
+    "value_of_memory",
+    "with_evidence",
+    "with_policies",
     "write",
 ]

@@ -1,0 +1,179 @@
+"""Where a strategy's value comes from: each utility, and each action in each situation."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from memid.analysis.subject import Subject, caveat, columns, proved, query_of
+from memid.errors import ModelError, TooLargeError, format_bytes, listed
+from memid.inference.network import Network
+from memid.inference.queries import Query, evaluate, utility_names
+from memid.model.diagram import table_of
+from memid.model.information import allowed_over, constraint
+from memid.model.nodes import Array, ArrayRecord, name_list
+from memid.model.options import DEFAULT_MAX_BYTES
+from memid.model.policy import Situation
+from memid.model.relevance import ancestors
+from memid.model.strategy import Strategy
+from memid.model.tables import Axes, axes_of
+
+
+def utility_shares(
+    subject: Subject,
+    strategy: Strategy | None = None,
+    *,
+    evidence: Mapping[str, str] | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> dict[str, float]:
+    """Return the expectation of each utility. They add up to the expected utility.
+
+    `subject` is a solution, or a diagram with a `strategy`. The other arguments are those of
+    `expected_utility`.
+
+    Examples
+    --------
+    >>> import memid
+    >>> round(utility_shares(memid.solve(memid.problems.oil_wildcatter()))["test_cost"], 9)
+    -10.0
+    """
+    query = query_of(subject, strategy, max_bytes, evidence)
+    chances = query.families(utility_names(query.diagram))
+    return {name: float(np.sum(p * table_of(query.diagram[name]))) for name, p in chances.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ActionValues(ArrayRecord):
+    """The expected total utility of each action in each situation of one decision.
+
+    Attributes
+    ----------
+    decision : str
+    actions, parents : tuple of str
+    parent_states : tuple of tuple of str
+    values : ndarray
+        One axis for each parent, then the actions. NaN marks an action that is not allowed, and
+        a situation that no strategy can reach.
+    probabilities : ndarray
+        Of each situation under the strategy; 0 off its path.
+    proved : bool or None
+        Whether the strategy is proved optimal. None if it did not come with a solution.
+    """
+
+    decision: str
+    actions: tuple[str, ...]
+    parents: tuple[str, ...]
+    parent_states: tuple[tuple[str, ...], ...]
+    values: Array
+    probabilities: Array
+    proved: bool | None
+
+    def at(self, situation: Situation | None = None, /, **states: str) -> dict[str, float]:
+        """Return each action's value in a situation, given by keyword, as a mapping or in order."""
+        axes = Axes(self.decision, self.parents, self.parent_states, self.actions)
+        if situation is not None and states:
+            raise ModelError("Give the situation by keyword or as one argument, not both.")
+        row = self.values[axes.index(states if situation is None else situation)]
+        return dict(zip(self.actions, row.tolist(), strict=True))
+
+    def __str__(self) -> str:
+        table = self.values.reshape(-1, len(self.actions))
+        rows = (
+            (*situation, chance, *("-" if math.isnan(value) else value for value in row))
+            for situation, chance, row in zip(
+                itertools.product(*self.parent_states), self.probabilities.flat, table, strict=True
+            )
+        )
+        header = [*self.parents, "probability", *(f"{self.decision}={a}" for a in self.actions)]
+        return "\n".join(columns(header, rows, len(table)) + caveat(self.proved))
+
+    def __repr__(self) -> str:
+        return f"<ActionValues for {self.decision!r} given ({', '.join(self.parents)})>"
+
+
+def action_values(
+    subject: Subject,
+    decision: str,
+    *,
+    strategy: Strategy | None = None,
+    given: Iterable[str] | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> ActionValues:
+    """Return the expected utility of taking each action, and following the strategy afterwards.
+
+    A situation off the strategy's path is taken to be reached because the decisions named in it
+    were made at random or, if that does not reach it, all those that lead to it.
+
+    Parameters
+    ----------
+    subject : Solution, or InfluenceDiagram with a `strategy`
+    decision : str
+        A decision or memory node.
+    given : list of str, optional
+        The nodes that make a situation: any that come before the decision. By default, its
+        declared parents and whatever else its policy looks at.
+    max_bytes : int
+
+    Examples
+    --------
+    >>> import memid
+    >>> values = action_values(memid.solve(memid.problems.oil_wildcatter()), "drill")
+    >>> round(values.at(test="yes", result="open")["no"], 9)
+    -10.0
+    """
+    query = query_of(subject, strategy, max_bytes)
+    diagram, node = query.diagram, query.diagram[decision]
+    if not node.has_policy:
+        raise ModelError(f"Node {decision!r} is a {node.kind} node; name a decision.")
+    if given is None:
+        given = dict.fromkeys((*node.parents, *query.parents[decision]))
+    parents = name_list("given", given)
+    earlier = set(itertools.takewhile(decision.__ne__, diagram))
+    if wrong := [name for name in parents if not diagram[name].states or name not in earlier]:
+        raise ModelError(
+            f"A situation of {decision!r} is made of chance, decision and memory nodes that were "
+            f"added before it; leave out {listed(wrong)}."
+        )
+    if missing := [name for name in constraint(node)[0] if name not in parents]:
+        raise ModelError(f"What {decision!r} may do depends on {listed(missing)}; add it to given.")
+    axes = axes_of(diagram, decision, parents)
+    axes.check_size()
+    if (needed := 4 * 8 * math.prod(axes.shape)) > query.max_bytes:
+        raise TooLargeError(
+            f"The action values of {decision!r} would need about {format_bytes(needed)}; name "
+            "fewer nodes in given=, or raise max_bytes."
+        )
+
+    probabilities, values = _values(query, axes, [])
+    leading = [name for name in ancestors(diagram, query.parents, parents) if name in query.tables]
+    for deviating in dict.fromkeys([tuple(n for n in leading if n in parents), tuple(leading)]):
+        if deviating and np.isnan(values).any():
+            values = np.where(np.isnan(values), _values(query, axes, deviating)[1], values)
+    allowed = allowed_over(node, parents)
+    return ActionValues(
+        decision=decision,
+        actions=node.states,
+        parents=parents,
+        parent_states=axes.parent_states,
+        values=values if allowed is None else np.where(allowed, values, np.nan),
+        probabilities=probabilities,
+        proved=proved(subject),
+    )
+
+
+def _values(query: Query, axes: Axes, deviating: Iterable[str]) -> tuple[Array, Array]:
+    """Return the situations' probabilities and the actions' values, with some nodes random."""
+    parents, tables = {**query.parents, axes.node: axes.parents}, dict(query.tables)
+    uniform = Strategy.uniform(query.diagram)
+    for name in deviating:
+        parents[name], tables[name] = uniform[name].parents, uniform[name].table
+    tables[axes.node] = np.full(axes.shape, 1 / len(axes.states))
+    network = Network(query.diagram, parents, [*utility_names(query.diagram), axes.node])
+    results = [network.probability_derivative(axes.node), network.utility_derivative(axes.node)]
+    chance, utility = evaluate(network, results, tables, query.max_bytes)
+    values = np.divide(utility, chance, out=np.full(axes.shape, np.nan), where=chance > 0)
+    return np.array(np.broadcast_to(chance[..., 0], axes.situations)), values

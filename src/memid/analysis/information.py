@@ -1,0 +1,253 @@
+"""The value of information, and of control."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from memid.analysis.editing import rebuilt, tied_with
+from memid.analysis.subject import caveat, columns, solved
+from memid.analysis.whatif import certain
+from memid.errors import ModelError, listed
+from memid.model.diagram import InfluenceDiagram, check_complete
+from memid.model.information import Information
+from memid.model.nodes import name_list
+from memid.model.relevance import ancestors, tied_policies
+from memid.model.solution import Solution
+from memid.solvers.bounds import allowance
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Gain:
+    """What a change to a diagram is worth, in expected utility.
+
+    Attributes
+    ----------
+    question : str
+        The change, in words.
+    value : float
+        The best value found with the change, less the best found without it.
+    lower, upper : float
+        The difference between the two optima lies between these.
+    proved : bool
+        Whether the solves were proved optimal, so that `value` is that difference.
+    baseline, solution : Solution
+        Without the change, and with it.
+    state : str or None
+        For control, the state that is best to bring about.
+    """
+
+    question: str
+    value: float
+    lower: float
+    upper: float
+    proved: bool
+    baseline: Solution
+    solution: Solution
+    state: str | None = None
+
+    def __str__(self) -> str:
+        text = f"Value of {self.question}: {self.value:.6g}"
+        if self.state is not None:
+            text += f", by making it {self.state!r}"
+        if not self.proved:
+            text += f" (the true value is between {self.lower:.6g} and {self.upper:.6g})"
+        return "\n".join([text, *caveat(self.proved)])
+
+    def __repr__(self) -> str:
+        return f"<Gain: {self.question}, {self.value:.6g}{'' if self.proved else ', unproved'}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    """The value of observing each node on its own.
+
+    Attributes
+    ----------
+    gains : dict
+        A `Gain` for each node, the most valuable first.
+    """
+
+    gains: dict[str, Gain]
+
+    @property
+    def proved(self) -> bool:
+        """Whether every gain is proved."""
+        return all(gain.proved for gain in self.gains.values())
+
+    def __str__(self) -> str:
+        header = ["node", "value of information", "at least", "at most"][: 2 if self.proved else 4]
+        rows = ((n, g.value, g.lower, g.upper)[: len(header)] for n, g in self.gains.items())
+        return "\n".join(columns(header, rows, len(self.gains)) + caveat(self.proved))
+
+    def __repr__(self) -> str:
+        return f"<Ranking: {listed(self.gains)}>"
+
+
+def value_of_information(
+    diagram: InfluenceDiagram, node: str, *more: str, before: str | None = None, **options: Any
+) -> Gain:
+    """Return what it is worth to observe a node, or several together, before a decision.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram
+    node, *more : str
+        Chance nodes, or the decisions of others.
+    before : str, optional
+        The decision or memory node that observes them. Under no-forgetting its agent remembers
+        them, and nodes that share its policy observe them too. By default all observe them.
+    **options
+        Passed to `solve`, for the diagram with and without the information.
+
+    Raises
+    ------
+    ModelError
+        If the information would make a cycle.
+
+    Examples
+    --------
+    >>> d = InfluenceDiagram()
+    >>> d.add_chance("weather", ["sun", "rain"], table=[0.75, 0.25])
+    >>> d.add_decision("umbrella", ["take", "leave"])
+    >>> d.add_utility("comfort", parents=["weather", "umbrella"], table=[[20, 100], [70, 0]])
+    >>> print(value_of_information(d, "weather", before="umbrella"))
+    Value of observing 'weather' before 'umbrella': 17.5
+    """
+    check_complete(diagram)
+    nodes = name_list("The nodes to observe", (node, *more))
+    informed = _informed(diagram, nodes, _observers(diagram, before))
+    return _information(informed, nodes, before, solved(diagram, options), options)
+
+
+def rank_information(
+    diagram: InfluenceDiagram, *, before: str | None = None, **options: Any
+) -> Ranking:
+    """Return the value of information of each chance node that could be observed and is not.
+
+    The arguments are those of `value_of_information`. Each node costs one solve.
+
+    Examples
+    --------
+    >>> import memid
+    >>> list(rank_information(memid.problems.oil_wildcatter(), before="drill").gains)
+    ['oil', 'market', 'report']
+    """
+    check_complete(diagram)
+    observers, information = _observers(diagram, before), Information(diagram)
+    baseline, gains = solved(diagram, options), {}
+    for name in (node.name for node in diagram.nodes if node.kind == "chance"):
+        if not all(information.knows(observer, name) for observer in observers):
+            try:
+                informed = _informed(diagram, [name], observers)
+            except ModelError:
+                continue
+            gains[name] = _information(informed, [name], before, baseline, options)
+    return Ranking(dict(sorted(gains.items(), key=lambda item: -item[1].value)))
+
+
+def value_of_control(diagram: InfluenceDiagram, node: str, **options: Any) -> Gain:
+    """Return what it is worth to fix a chance node beforehand in the state that suits best.
+
+    The node is cut from its parents, and so says nothing about them any more. Control of a mere
+    signal can therefore have a negative value. `options` go to `solve`, once for each state.
+
+    Examples
+    --------
+    >>> import memid
+    >>> value_of_control(memid.problems.oil_wildcatter(), "oil").state
+    'soaking'
+    """
+    check_complete(diagram)
+    target = diagram[node]
+    if target.kind != "chance":
+        raise ModelError(f"Node {node!r} is a {target.kind} node; name a chance node to control.")
+    baseline = solved(diagram, options)
+    solutions = {
+        state: solved(rebuilt(diagram, [certain(target, index)], untied={node}), options)
+        for index, state in enumerate(target.states)
+    }
+    state = max(solutions, key=lambda state: solutions[state].expected_utility)
+    best, bound = solutions[state], max(found.upper_bound for found in solutions.values())
+    return Gain(
+        question=f"controlling {node!r}",
+        value=best.expected_utility - baseline.expected_utility,
+        lower=best.expected_utility - baseline.upper_bound,
+        upper=bound - baseline.expected_utility,
+        proved=baseline.status == "optimal" and bound <= best.expected_utility,
+        baseline=baseline,
+        solution=best,
+        state=state,
+    )
+
+
+def _observers(diagram: InfluenceDiagram, before: str | None) -> list[str]:
+    if before is None:
+        firsts = [chain[0] for chain in Information(diagram).chains]
+        names = {*firsts, *tied_policies(diagram)}
+    elif diagram[before].has_policy:
+        names = tied_with(diagram, [before])
+    else:
+        raise ModelError(
+            f"before={before!r} is a {diagram[before].kind} node; name the decision that observes."
+        )
+    return [name for name in diagram if name in names]
+
+
+def _informed(
+    diagram: InfluenceDiagram, nodes: Sequence[str], observers: Sequence[str]
+) -> InfluenceDiagram:
+    """Return the diagram with an arc from each of `nodes` to each observer."""
+    known = Information(diagram).new
+    for name in nodes:
+        if diagram[name].kind == "utility":
+            raise ModelError(f"Node {name!r} is a utility; observe its parents instead.")
+        causes = ancestors(diagram, known, [name])
+        if looped := [cause for cause in causes if cause in observers]:
+            path = [looped[-1]]
+            for cause in causes:
+                if path[-1] in known.get(cause, diagram[cause].parents):
+                    path.append(cause)
+            raise ModelError(
+                f"Node {name!r} cannot be observed before {path[0]!r}, which it comes after: that "
+                f"would make the cycle {' -> '.join([*path, path[0]])}. Observe it before a later "
+                "decision, or observe one of its causes."
+            )
+    sees = {n: tuple(dict.fromkeys(itertools.chain(diagram[n].parents, nodes))) for n in observers}
+    try:
+        return rebuilt(diagram, sees=sees)
+    except ModelError as error:
+        raise ModelError(
+            f"Observing {listed(nodes)} would break a shared policy, since only some of its nodes "
+            f"see that already. {error}"
+        ) from None
+
+
+def _information(
+    informed: InfluenceDiagram,
+    nodes: Sequence[str],
+    before: str | None,
+    baseline: Solution,
+    options: Mapping[str, Any],
+) -> Gain:
+    found, floor = solved(informed, options), baseline.expected_utility
+    if found.status != "optimal" and found.expected_utility < floor:
+        # With memory nodes, the new arc can change the layout so that the baseline does not fit.
+        with suppress(ModelError):
+            found = solved(informed, options, baseline)
+    # Information can be ignored, so a gain below 0 is only rounding or a weaker search.
+    gain = found.expected_utility - floor
+    value = gain if gain > allowance(floor, informed) else 0.0
+    when = "every decision" if before is None else repr(before)
+    return Gain(
+        question=f"observing {listed(nodes)} before {when}",
+        value=value,
+        lower=max(value - baseline.gap, 0.0),
+        upper=value if found.gap == 0 else max(found.upper_bound - floor, value),
+        proved=baseline.status == found.status == "optimal",
+        baseline=baseline,
+        solution=found,
+    )

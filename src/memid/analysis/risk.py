@@ -1,0 +1,173 @@
+"""The risk profile: the distribution of total utility under a strategy."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from memid.analysis.outcomes import distinct, outcomes
+from memid.analysis.parameters import finite_number
+from memid.analysis.simulation import draw
+from memid.analysis.subject import Subject, caveat, columns, proved, query_of
+from memid.errors import ModelError
+from memid.model.nodes import Array, ArrayRecord
+from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, real_number, whole_number
+from memid.model.strategy import Strategy
+from memid.solvers.bounds import allowance
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RiskProfile(ArrayRecord):
+    """The distribution of total utility.
+
+    Attributes
+    ----------
+    values : ndarray
+        The totals that can occur, in ascending order.
+    probabilities : ndarray
+    samples : int or None
+        None if the distribution is exact, and otherwise the size of the sample.
+    proved : bool or None
+        Whether the strategy is proved optimal. None if it did not come with a solution.
+    """
+
+    values: Array
+    probabilities: Array
+    samples: int | None
+    proved: bool | None
+
+    @property
+    def exact(self) -> bool:
+        """Whether this is the true distribution, and not a sample of it."""
+        return self.samples is None
+
+    @property
+    def mean(self) -> float:
+        return float(self.probabilities @ self.values)
+
+    @property
+    def variance(self) -> float:
+        return self._variance_of(self.values)
+
+    @property
+    def std(self) -> float:
+        """The standard deviation."""
+        return math.sqrt(self.variance)
+
+    @property
+    def standard_error(self) -> float:
+        """The standard error of `mean`; 0 if the distribution is exact."""
+        return self._error_of(self.values)
+
+    @property
+    def cdf_error(self) -> float:
+        """With 95% confidence, `cdf` is nowhere off by more (Dvoretzky, Kiefer and Wolfowitz)."""
+        return math.sqrt(math.log(2 / 0.05) / (2 * self.samples)) if self.samples else 0.0
+
+    def cdf(self, total: float) -> float:
+        """Return the probability of this total or less."""
+        total = finite_number("total", total)
+        below = self.values <= total + _ROUNDING * abs(total)
+        return min(float(self.probabilities[below].sum()), 1.0)
+
+    def quantile(self, level: float) -> float:
+        """Return the least total whose `cdf` reaches `level`: the value at risk."""
+        if _share(level) == 1:
+            return float(self.values[-1])
+        index = np.searchsorted(self.probabilities.cumsum()[:-1], level * (1 - _ROUNDING))
+        return float(self.values[index])
+
+    def cvar(self, level: float) -> float:
+        """Return the mean of the worst outcomes that have the probability `level` in all."""
+        limit = self.quantile(level)
+        shortfall = float(self.probabilities @ np.maximum(limit - self.values, 0))
+        return limit - shortfall / level if level else limit
+
+    def cvar_error(self, level: float) -> float:
+        """Return the large-sample standard error of `cvar`; 0 if the distribution is exact."""
+        shortfall = np.maximum(self.quantile(level) - self.values, 0)
+        return self._error_of(shortfall) / level if level else 0.0 if self.exact else math.inf
+
+    def _variance_of(self, values: Array) -> float:
+        return float(self.probabilities @ (values - self.probabilities @ values) ** 2)
+
+    def _error_of(self, values: Array) -> float:
+        return math.sqrt(self._variance_of(values) / (self.samples - 1)) if self.samples else 0.0
+
+    def __str__(self) -> str:
+        rows = zip(self.values, self.probabilities, strict=True)
+        lines = columns(["total utility", "probability"], rows, len(self.values))
+        lines.append(
+            f"Mean {self.mean:.6g}, standard deviation {self.std:.6g}, "
+            f"mean of the worst 10% {self.cvar(0.1):.6g}"
+        )
+        if not self.exact:
+            lines.append(
+                f"Not exact: a sample of {self.samples:,} runs. The mean's standard error is "
+                f"{self.standard_error:.3g}."
+            )
+        return "\n".join(lines + caveat(self.proved))
+
+    def __repr__(self) -> str:
+        kind = "exact" if self.exact else f"sample of {self.samples:,}"
+        return f"<RiskProfile: {len(self.values):,} totals, mean {self.mean:.6g}, {kind}>"
+
+
+def risk_profile(
+    subject: Subject,
+    strategy: Strategy | None = None,
+    *,
+    max_outcomes: int = 1_000_000,
+    samples: int = 100_000,
+    rng: Seed = 0,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> RiskProfile:
+    """Return the distribution of total utility: exact if that fits, and otherwise a sample.
+
+    Parameters
+    ----------
+    subject : Solution, or InfluenceDiagram with a `strategy`
+    max_outcomes : int
+        The most combinations of states and partial totals to hold at once. 0 forces a sample.
+    samples : int
+    rng : int or numpy.random.Generator
+    max_bytes : int
+
+    Examples
+    --------
+    >>> import memid
+    >>> d = memid.InfluenceDiagram()
+    >>> d.add_chance("weather", ["sun", "rain"], table=[0.75, 0.25])
+    >>> d.add_decision("umbrella", ["take", "leave"])
+    >>> d.add_utility("comfort", parents=["weather", "umbrella"], table=[[20, 100], [70, 0]])
+    >>> risk = risk_profile(memid.solve(d))
+    >>> risk.values.tolist(), risk.probabilities.tolist(), risk.cvar(0.5)
+    ([0.0, 100.0], [0.25, 0.75], 50.0)
+    """
+    query = query_of(subject, strategy, max_bytes)
+    samples, random = whole_number("samples", samples, least=2), generator(rng)
+    most = whole_number("max_outcomes", max_outcomes, least=0)
+    exact = outcomes(query, most)
+    if exact:
+        values, probabilities = exact
+    else:
+        totals, _ = draw(query, samples, (), random)
+        slack = allowance(0.0, query.diagram)
+        order, starts = distinct(np.zeros(samples, dtype=np.int64), totals, slack)
+        values, probabilities = totals[order[starts]], np.diff(starts, append=samples) / samples
+    return RiskProfile(
+        values=values,
+        probabilities=probabilities,
+        samples=None if exact else samples,
+        proved=proved(subject),
+    )
+
+
+def _share(level: float) -> float:
+    if real_number("level", level) > 1:
+        raise ModelError(f"level must be between 0 and 1, such as 0.1 for 10%, not {level!r}.")
+    return level

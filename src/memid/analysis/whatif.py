@@ -1,0 +1,216 @@
+"""What-if questions, each of which makes a new diagram to solve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from memid.analysis.editing import rebuilt, tied_with
+from memid.analysis.logspace import Buckets, LogCircuit, log
+from memid.errors import ModelError, listed
+from memid.inference.circuit import Factor, Program, refuse
+from memid.inference.ordering import merge_order
+from memid.inference.queries import Query
+from memid.model.diagram import InfluenceDiagram, check_complete, table_of
+from memid.model.information import Information, constraint
+from memid.model.nodes import Array, Node, state_index
+from memid.model.options import DEFAULT_MAX_BYTES, byte_limit
+from memid.model.policy import Policy
+from memid.model.relevance import ancestors, full_parents, tied_policies
+from memid.model.strategy import Strategy
+from memid.model.tables import TableLike
+
+_SMALL_TABLE = 2**12
+"""Conditioning keeps the direction of the arcs while no table grows past this many entries."""
+
+
+def with_policies(
+    diagram: InfluenceDiagram,
+    policies: Mapping[str, Policy | TableLike],
+    *,
+    parents: Mapping[str, Iterable[str]] | None = None,
+) -> InfluenceDiagram:
+    """Return a diagram in which some decisions follow given policies, and the rest are still free.
+
+    Those decisions become chance nodes. Later decisions still know them, and all that they knew.
+    Nodes that share a policy follow it together.
+
+    Parameters
+    ----------
+    diagram : InfluenceDiagram
+    policies, parents
+        As for `Strategy`, but for only some of the decision and memory nodes.
+
+    Examples
+    --------
+    >>> import memid
+    >>> untested = with_policies(memid.problems.oil_wildcatter(), {"test": "no"})
+    >>> untested["test"].kind, untested["test"].table.tolist()
+    ('chance', [1.0, 0.0])
+    """
+    check_complete(diagram)
+    if not isinstance(policies, Mapping):
+        raise ModelError(f"policies must map names of decisions to policies, not {policies!r}.")
+    for name in policies:
+        if not diagram[name].has_policy:
+            raise ModelError(
+                f"Node {name!r} is a {diagram[name].kind} node and has no policy; use "
+                "with_evidence() or set_table() for it."
+            )
+    imposed = {member for name in policies for member in diagram.group(name)}
+    if free := tied_with(diagram, imposed) - imposed:
+        raise ModelError(
+            f"Rows of these policies are shared with {listed(sorted(free))}; impose those too."
+        )
+    others = {n: policy for n, policy in Strategy.uniform(diagram).items() if n not in imposed}
+    strategy = Strategy(diagram, {**others, **policies}, parents=parents)
+    nodes = [
+        Node(name, "chance", policy.states, policy.parents, policy.table)
+        for name, policy in strategy.items()
+        if name in imposed
+    ]
+    return rebuilt(diagram, nodes, sees=_handed_on(diagram, imposed), untied=imposed)
+
+
+def _handed_on(diagram: InfluenceDiagram, imposed: set[str]) -> dict[str, tuple[str, ...]]:
+    """Return parents that let the free decisions know what they knew through the imposed ones."""
+    if not diagram.no_forgetting or not imposed:
+        return {}
+    information = Information(diagram)
+    tied = tied_policies(diagram) - imposed
+    sees = (
+        {name: known for name, known in full_parents(diagram).items() if name in tied}
+        if tied
+        else {}
+    )
+    for chain in information.chains:
+        owed: list[str] = []
+        for name in chain:
+            own = diagram[name].parents
+            if name in imposed:
+                owed += [*information.new[name], name]
+            elif name not in tied:
+                sees[name], owed = (*own, *dict.fromkeys(n for n in owed if n not in own)), []
+    return sees
+
+
+def with_evidence(
+    diagram: InfluenceDiagram, evidence: Mapping[str, str], *, max_bytes: int = DEFAULT_MAX_BYTES
+) -> InfluenceDiagram:
+    """Return the diagram as it stands once `evidence` is known, to every decision, beforehand.
+
+    The observed nodes become certain, and their ancestors get their posterior tables, which can
+    add arcs among them. Evidence on a decision means that the action has been taken.
+
+    Raises
+    ------
+    ModelError
+        If the evidence is impossible, or a decision that is still free influences it.
+
+    Examples
+    --------
+    >>> import memid
+    >>> known = with_evidence(memid.problems.oil_wildcatter(), {"test": "yes", "result": "open"})
+    >>> known["oil"].table.round(3).tolist()
+    [0.429, 0.343, 0.229]
+    """
+    check_complete(diagram)
+    max_bytes = byte_limit(max_bytes)
+    if not isinstance(evidence, Mapping):
+        raise ModelError(f"evidence must map names of nodes to states, not {evidence!r}.")
+    found = {}
+    for name, state in evidence.items():
+        if diagram[name].kind == "utility":
+            raise ModelError(f"Node {name!r} is a utility; give evidence on its parents.")
+        found[name] = state_index(name, diagram[name].states, state)
+    if shared := sorted(tied_policies(diagram).intersection(found)):
+        raise ModelError(
+            f"Node {shared[0]!r} shares its policy, so its action cannot be fixed alone; impose "
+            "the whole policy with with_policies()."
+        )
+    taken = {
+        name: _taking(diagram[name], i) for name, i in found.items() if diagram[name].has_policy
+    }
+    looks = {name: constraint(diagram[name])[0] for name in taken}
+    fixed = with_policies(diagram, taken, parents=looks)
+    causes = [fixed[name] for name in ancestors(fixed, {}, found)]
+    if free := [node.name for node in causes if node.has_policy]:
+        effect = next(name for name in found if free[-1] in ancestors(fixed, {}, [name]))
+        raise ModelError(
+            f"Node {effect!r} cannot be known beforehand, because the decision {free[-1]!r} "
+            f"influences it and is still free. Give evidence on {free[-1]!r} too, or impose its "
+            "policy with with_policies()."
+        )
+    _check_possible(causes, taken, evidence, max_bytes)
+    nodes = [certain(fixed[name], state) for name, state in found.items()]
+    nodes += _posterior(fixed, causes, found, max_bytes)
+    return rebuilt(fixed, nodes, untied={node.name for node in nodes})
+
+
+def certain(node: Node, state: int) -> Node:
+    """Return a chance node that is always in one state, whatever its parents were."""
+    return replace(node, parents=(), table=(np.arange(len(node.states)) == state).astype(float))
+
+
+def _taking(node: Node, action: int) -> Array:
+    """Return the policy that takes an action wherever it is allowed, and another elsewhere."""
+    mask = constraint(node)[1]
+    allowed = np.ones(len(node.states), dtype=bool) if mask is None else mask
+    weights = np.where(allowed[..., [action]], np.arange(len(node.states)) == action, allowed)
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def _check_possible(
+    causes: Sequence[Node], taken: Mapping[str, Array], evidence: Mapping[str, str], max_bytes: int
+) -> None:
+    """Name the findings in conflict. Other actions get some weight, so actions are named too."""
+    network = InfluenceDiagram()
+    for node in causes:
+        if node.name in taken:
+            action = np.arange(len(node.states)) == node.states.index(str(evidence[node.name]))
+            weights = np.where(action, taken[node.name], 1.0) + (len(node.states) == 1)
+            node = replace(node, table=weights / weights.sum(axis=-1, keepdims=True))
+        network._insert(node)
+    query = Query(network, None, evidence, max_bytes)
+    query.run(query.network(()), [])
+
+
+def _posterior(
+    diagram: InfluenceDiagram, causes: Sequence[Node], found: Mapping[str, int], max_bytes: int
+) -> list[Node]:
+    """Condition by elimination: the table summed over a node, normalised, is its new one."""
+    circuit = LogCircuit(diagram)
+    factors = []
+    for node in causes:
+        family = (*node.parents, node.name)
+        table = table_of(node)[tuple(found.get(name, slice(None)) for name in family)]
+        factors.append(circuit.table((name for name in family if name not in found), log(table)))
+
+    def plan(order: Iterable[int]) -> tuple[list[Factor], Program]:
+        results = list(map(Buckets(circuit, factors).sum_out, order))
+        return results, Program(circuit, results)
+
+    backwards = [circuit.variables[n.name] for n in reversed(causes) if n.name not in found]
+    results, program = plan(backwards)
+    if program.largest_table > _SMALL_TABLE:
+        scopes, order = [frozenset(factor.scope) for factor in factors], []
+        for left, right, keep in merge_order(scopes, circuit.sizes, ()):
+            order += sorted((scopes[left] | scopes[right]) - keep, reverse=True)
+            scopes.append(keep)
+        other = plan(dict.fromkeys(order + backwards))
+        results, program = min((results, program), other, key=lambda both: both[1].total_bytes)
+    if program.total_bytes > max_bytes:
+        advice = "Raise max_bytes, or give less evidence."
+        raise refuse("Conditioning", program.total_bytes, max_bytes, program.width, advice)
+
+    nodes = []
+    for factor, table in zip(results, program.run(), strict=True):
+        *parents, name = circuit.names(factor.scope)
+        # A situation that the evidence rules out gets a uniform row.
+        table = np.where(np.isfinite(table).any(axis=-1, keepdims=True), table, 0.0)
+        weights = np.exp(table - table.max(axis=-1, keepdims=True))
+        weights /= weights.sum(axis=-1, keepdims=True)
+        nodes.append(replace(diagram[name], parents=tuple(parents), table=weights))
+    return nodes
