@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +29,11 @@ PRODUCTS_PER_ENTRY = 8
 
 
 class Factor(NamedTuple):
-    """A table that a circuit will compute: where it is kept, and the variable of each axis."""
+    """A table that a circuit will compute: where it is kept, its axes' variables, and its size."""
 
     slot: int
     scope: Scope
+    size: int
 
 
 class Step(NamedTuple):
@@ -58,7 +59,8 @@ class Circuit:
 
     def input(self, scope: Iterable[int], value: Any = None) -> Factor:
         """Declare a table that is given now, as `value`, or else when the circuit is run."""
-        factor = Factor(len(self.steps), tuple(scope))
+        scope = tuple(scope)
+        factor = Factor(len(self.steps), scope, volume(scope, self.sizes))
         self.steps.append(Step(None, (), 0, 0, factor.scope, 0))
         if value is not None:
             self.constants[factor.slot] = np.asarray(value)
@@ -68,31 +70,34 @@ class Circuit:
         self, kernel: Kernel, arguments: Sequence[Factor], scope: Scope, *, view: bool = False
     ) -> Factor:
         """Record any operation. A `view` allocates nothing."""
-        clique = tuple({v for factor in arguments for v in factor.scope})
-        entries = 0 if view else volume(scope, self.sizes)
-        scratch = 0 if view else sum(volume(factor.scope, self.sizes) for factor in arguments)
-        products = 0 if view else volume(clique, self.sizes)
-        work = STEP_WORK + (entries + scratch) // 2 + products // PRODUCTS_PER_ENTRY
-        slots = tuple(factor.slot for factor in arguments)
-        self.steps.append(Step(kernel, slots, entries, scratch, clique, work))
-        return Factor(len(self.steps) - 1, scope)
+        slots, scopes, sizes = zip(*arguments, strict=True)
+        clique, size = tuple(set().union(*scopes)), volume(scope, self.sizes)
+        if view:
+            self.steps.append(Step(kernel, slots, 0, 0, clique, STEP_WORK))
+        else:
+            scratch, products = sum(sizes), volume(clique, self.sizes)
+            work = STEP_WORK + (size + scratch) // 2 + products // PRODUCTS_PER_ENTRY
+            self.steps.append(Step(kernel, slots, size, scratch, clique, work))
+        return Factor(len(self.steps) - 1, scope, size)
 
-    def contract(self, a: Factor, b: Factor, keep: Collection[int]) -> Factor:
+    def contract(self, a: Factor, b: Factor, keep: Set[int]) -> Factor:
         """Multiply two factors and sum out all but `keep`."""
-        a, b = self.sum_to(a, {*keep, *b.scope}), self.sum_to(b, {*keep, *a.scope})
-        a, b = self._by_size(a, b)
+        if not keep >= set(a.scope).symmetric_difference(b.scope):
+            a, b = self.sum_to(a, {*keep, *b.scope}), self.sum_to(b, {*keep, *a.scope})
+        if a.size > b.size:
+            a, b = b, a
         kernel, scope = kernels.contraction(a.scope, b.scope, keep, self.sizes)
         return self.apply(kernel, (a, b), scope)
 
-    def sum_to(self, a: Factor, keep: Collection[int]) -> Factor:
+    def sum_to(self, a: Factor, keep: Set[int]) -> Factor:
         """Sum out all but `keep`."""
-        if all(v in keep for v in a.scope):
+        if keep >= set(a.scope):
             return a
         kernel, scope = kernels.summation(a.scope, keep, self.sizes)
         return self.apply(kernel, (a,), scope)
 
     def add(self, a: Factor, b: Factor) -> Factor:
-        return self.elementwise(np.add, *self._by_size(a, b)[::-1])
+        return self.elementwise(np.add, *((b, a) if a.size <= b.size else (a, b)))
 
     def divide(self, a: Factor, b: Factor) -> Factor:
         """Divide, taking 0 / 0 as 0."""
@@ -116,9 +121,6 @@ class Circuit:
         """
         a = self.input((), default) if a is None else a
         return self.apply(kernels.alignment(a.scope, scope), (a,), scope, view=True)
-
-    def _by_size(self, a: Factor, b: Factor) -> tuple[Factor, Factor]:
-        return (a, b) if volume(a.scope, self.sizes) <= volume(b.scope, self.sizes) else (b, a)
 
 
 class Program:

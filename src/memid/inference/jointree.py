@@ -8,7 +8,7 @@ the derivative of both with respect to it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from memid.inference.circuit import Circuit, Factor
@@ -72,7 +72,6 @@ class JoinTree:
         circuit: Circuit,
         leaves: Sequence[Message],
         keep: Iterable[int] = (),
-        runs: int = 1,
         merges: Sequence[Merge] | None = None,
     ) -> None:
         self._circuit = circuit
@@ -81,7 +80,7 @@ class JoinTree:
         self._inside = list(leaves)
         self._links: dict[int, tuple[int, int]] = {}
         self.scales: list[Factor] = []
-        self.merges = merges or merge_order(self._scopes, circuit.sizes, kept, runs)
+        self.merges = merges or merge_order(self._scopes, circuit.sizes, kept)
         for left, right, scope in self.merges:
             parent = len(self._inside)
             self._links[left], self._links[right] = (parent, right), (parent, left)
@@ -105,9 +104,7 @@ class JoinTree:
             )
         return self._outside[leaf]
 
-    def _combine(
-        self, a: Message, b: Message, keep: Collection[int], scales: list[Factor]
-    ) -> Message:
+    def _combine(self, a: Message, b: Message, keep: Set[int], scales: list[Factor]) -> Message:
         circuit = self._circuit
 
         def product(x: Factor, y: Factor | None) -> Factor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +22,8 @@ Kernel: TypeAlias = Callable[..., Array]
 BATCH = -1
 """The variable of the axis for restarts or records. Its size may change from run to run,
 and an input whose batch has one member stands for all of them."""
+_ANY = -1
+"""The length that numpy's `reshape` works out for itself."""
 
 
 def volume(scope: Iterable[int], sizes: Sizes) -> int:
@@ -36,15 +39,32 @@ def contraction(
     This is one stack of matrix products, so the table over all the variables is never built.
     Axes stay in the large operand's order where they can, which makes moving them cheap.
     """
-    batch = [BATCH] if BATCH in small and BATCH in large else []
-    stack = [v for v in large if v in small and v in keep and v != BATCH]
-    inner = [v for v in large if v in small and v not in keep]
-    rows = [v for v in small if v not in large]
-    columns = [v for v in large if v not in small]
-    order_a, shape_a = _grouped(small, (batch, stack, rows, inner), sizes)
-    order_b, shape_b = _grouped(large, (batch, stack, inner, columns), sizes)
+    # Name the variables by position, so that every step of an unrolled model finds one kernel.
+    variables = tuple(dict.fromkeys(large + small))
+    kernel, positions = _contraction(
+        tuple(map(variables.index, small)),
+        len(large),
+        tuple([v in keep for v in variables]),
+        _shape(variables, sizes),
+    )
+    return kernel, tuple([variables[position] for position in positions])
+
+
+@lru_cache(maxsize=4096)
+def _contraction(
+    small: Scope, large: int, keep: tuple[bool, ...], lengths: tuple[int, ...]
+) -> tuple[Kernel, Scope]:
+    """Plan `contraction` where the large operand's variables are 0 to `large` - 1."""
+    common = sorted(v for v in small if v < large)
+    batch = [v for v in common if lengths[v] == _ANY]
+    stack = [v for v in common if keep[v] and v not in batch]
+    inner = [v for v in common if not keep[v]]
+    rows = [v for v in small if v >= large]
+    columns = [v for v in range(large) if v not in small]
+    order_a, shape_a = _grouped(small, (batch, stack, rows, inner), lengths)
+    order_b, shape_b = _grouped(range(large), (batch, stack, inner, columns), lengths)
     scope = (*batch, *stack, *rows, *columns)
-    shape = _shape(scope, sizes)
+    shape = tuple(lengths[v] for v in scope)
     product = np.matmul if inner else np.multiply
 
     def kernel(a: Array, b: Array) -> Array:
@@ -58,7 +78,9 @@ def contraction(
 def summation(source: Scope, keep: Collection[int], sizes: Sizes) -> tuple[Kernel, Scope]:
     """Sum out all but `keep`, as a product with ones: `sum` is slow over many short axes."""
     scope = tuple(v for v in source if v in keep)
-    order, matrix = _grouped(source, ([v for v in source if v not in keep], scope), sizes)
+    axes = range(len(source))
+    groups = [i for i in axes if source[i] not in keep], [i for i in axes if source[i] in keep]
+    order, matrix = _grouped(axes, groups, _shape(source, sizes))
     shape = _shape(scope, sizes)
 
     def kernel(a: Array) -> Array:
@@ -70,14 +92,23 @@ def summation(source: Scope, keep: Collection[int], sizes: Sizes) -> tuple[Kerne
 
 def alignment(source: Scope, target: Scope) -> Kernel:
     """View a table with the axes of `target`. Those that it lacks get the length 1."""
-    order = [source.index(v) for v in target if v in source]
-    index = (*(slice(None) if v in source else None for v in target), ...)
+    return _alignment(tuple([source.index(v) if v in source else None for v in target]))
+
+
+@lru_cache(maxsize=4096)
+def _alignment(axes: tuple[int | None, ...]) -> Kernel:
+    order = tuple(axis for axis in axes if axis is not None)
+    index = (*(None if axis is None else slice(None) for axis in axes), ...)
     return lambda a: a.transpose(order)[index]
 
 
 def elementwise(function: Kernel, first: Scope, second: Scope, scope: Scope) -> Kernel:
     """Apply a broadcasting function to two tables, with the result's axes in `scope`."""
-    align_a, align_b = alignment(first, scope), alignment(second, scope)
+    return _elementwise(function, alignment(first, scope), alignment(second, scope))
+
+
+@lru_cache(maxsize=4096)
+def _elementwise(function: Kernel, align_a: Kernel, align_b: Kernel) -> Kernel:
     return lambda a, b: np.asarray(function(align_a(a), align_b(b)))
 
 
@@ -87,12 +118,12 @@ def quotient(a: Array, b: Array) -> Array:
 
 
 def _grouped(
-    scope: Scope, groups: Sequence[Sequence[int]], sizes: Sizes
-) -> tuple[list[int], list[int]]:
-    """Return the transposition and the shape that make each group of variables one axis."""
-    order = [scope.index(v) for group in groups for v in group]
-    return order, [-1 if BATCH in group else volume(group, sizes) for group in groups]
+    axes: Sequence[int], groups: Sequence[Sequence[int]], lengths: Sequence[int]
+) -> tuple[Scope, Scope]:
+    """Return the transposition and the shape that make each group of axes one axis."""
+    order = tuple([axes.index(v) for group in groups for v in group])
+    return order, tuple([max(math.prod([lengths[v] for v in group]), _ANY) for group in groups])
 
 
-def _shape(scope: Scope, sizes: Sizes) -> list[int]:
-    return [-1 if v == BATCH else sizes[v] for v in scope]
+def _shape(scope: Scope, sizes: Sizes) -> tuple[int, ...]:
+    return tuple([_ANY if v == BATCH else sizes[v] for v in scope])

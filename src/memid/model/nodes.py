@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
@@ -92,12 +93,18 @@ def state_names(node: str, states: int | Iterable[str]) -> tuple[str, ...]:
                 f"Node {node!r}: {states:,} states are more than the limit of {MAX_STATES:,}; "
                 "use fewer."
             )
-        names = tuple(str(index) for index in range(states))
+        names = _numbered(int(states))
     else:
         names = name_list(f"Node {node!r}: states", states)
     if not names:
         raise ModelError(f"Node {node!r} has no states; give it at least one.")
     return names
+
+
+@lru_cache(maxsize=16)
+def _numbered(count: int) -> tuple[str, ...]:
+    """Return "0" to "count-1", as one tuple for all the nodes of that size."""
+    return tuple(map(str, range(count)))
 
 
 def name_list(what: str, names: object) -> tuple[str, ...]:

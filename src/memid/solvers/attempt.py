@@ -61,6 +61,8 @@ class Attempt:
 
     @cached_property
     def _hints(self) -> Mapping[str, Array]:
+        if self.monitor.remaining < 1:
+            return {}
         return bounds.informed_actions(
             self.diagram, self.settings.work / 200, self.settings.max_bytes
         )

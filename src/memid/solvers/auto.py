@@ -10,9 +10,9 @@ from memid.model.diagram import InfluenceDiagram
 from memid.model.memory import Layout, MemoryStates
 from memid.model.relevance import Parents, declared_parents, full_parents, requisite_parents
 from memid.model.strategy import Strategy
-from memid.model.tables import axes_of
+from memid.model.tables import MAX_AXES, axes_of
 from memid.solvers.attempt import Attempt
-from memid.solvers.observations import affordable, latest_observations, narrowed
+from memid.solvers.observations import affordable, blind_space, latest_observations, narrowed
 from memid.solvers.search import BATCH
 from memid.solvers.space import PolicySpace
 from memid.solvers.starts import diagram_for, fitted, widened
@@ -83,6 +83,8 @@ def _search(
     """Search one version of the diagram, dropping observations if it is too large as it stands."""
     settings = attempt.settings
     parents = latest_observations(version) if version.no_forgetting else declared_parents(version)
+    if any(len(names) >= MAX_AXES for names in parents.values()):
+        blind_space(version, parents, settings.max_bytes)  # Refuse before the slower steps below.
     parents = widened(requisite_parents(version, parents), start, version)
     limits = BATCH, math.inf if start else settings.work / _PROPAGATIONS, settings.max_bytes
     space = affordable(version, parents, *limits)
@@ -109,6 +111,8 @@ def _grow(attempt: Attempt) -> None:
     failures = 0
     for size in SIZES:
         if attempt.proved or (attempt.best and attempt.exhausted):
+            break
+        if attempt.best and attempt.monitor.remaining < 3 * attempt.best[0].planning_seconds:
             break
         option = _cheapest_layout(attempt, size, attempt.left / 100)
         if option is None:

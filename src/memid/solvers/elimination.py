@@ -192,7 +192,7 @@ class Elimination:
             probability, utility, _ = JoinTree(circuit, leaves, observed).root
             assert utility is not None
             terms.append(circuit.divide(utility, probability) if probability else utility)
-        terms.sort(key=lambda term: volume(term.scope, circuit.sizes))
+        terms.sort(key=lambda term: term.size)
         values = terms[0]
         for term in terms[1:]:
             values = circuit.add(values, term)

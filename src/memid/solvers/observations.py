@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from memid.errors import TooLargeError
-from memid.inference.circuit import refuse
 from memid.model.diagram import InfluenceDiagram
 from memid.model.information import Information, constraint
 from memid.model.relevance import Parents, declared_parents, requisite_parents, tied_policies
@@ -49,6 +48,20 @@ def affordable(
     return space if space.arithmetic <= work else None
 
 
+def blind_space(diagram: InfluenceDiagram, parents: Parents, max_bytes: int) -> PolicySpace:
+    """Plan a search space in which policies look at as little as they can, or refuse it.
+
+    Parents on which the allowed actions vary, and those of shared policies, always stay.
+    """
+    tied = tied_policies(diagram)
+    needed = {n: names if n in tied else constraint(diagram[n])[0] for n, names in parents.items()}
+    refusal = (
+        "Even if its decisions observed nothing, this diagram",
+        "Raise max_bytes, or simplify how the chance nodes and utilities depend on each other.",
+    )
+    return planned(diagram, needed, 1, max_bytes, cached=True, refusal=refusal)
+
+
 def narrowed(
     diagram: InfluenceDiagram,
     parents: Parents,
@@ -57,19 +70,9 @@ def narrowed(
     max_bytes: int,
     monitor: Monitor,
 ) -> PolicySpace:
-    """Plan a search space that keeps as many of each policy's most useful observations as fit.
-
-    Parents on which the allowed actions vary, and those of shared policies, always stay.
-    """
-    tied = tied_policies(diagram)
-    needed = {n: names if n in tied else constraint(diagram[n])[0] for n, names in parents.items()}
-    blind = PolicySpace(diagram, needed)
-    if blind.bytes(cached=True) > max_bytes:
-        task = "Even if its decisions observed nothing, this diagram"
-        advice = (
-            "Raise max_bytes, or simplify how the chance nodes and utilities depend on each other."
-        )
-        raise refuse(task, blind.bytes(cached=True), max_bytes, blind.program.width, advice)
+    """Plan a search space that keeps as many of each policy's most useful observations as fit."""
+    blind = blind_space(diagram, parents, max_bytes)
+    needed = blind.parents
     rounds = int(3 * work / (blind.program.work + 20 * blind.overhead))
     ranked = _by_usefulness(diagram, parents, needed, rounds, max_bytes, monitor)
     spaces = {0: blind}

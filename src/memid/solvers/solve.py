@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from memid.errors import MemidWarning, ModelError, TooLargeError
+from memid.inference.circuit import WORK_PER_SECOND
 from memid.model import options
 from memid.model.diagram import InfluenceDiagram, check_complete
 from memid.model.memory import Layout, MemoryStates, choose_layout
@@ -20,7 +21,7 @@ from memid.model.solution import Solution
 from memid.model.strategy import Strategy
 from memid.solvers import auto, em, search
 from memid.solvers.attempt import EM_RESTARTS, Attempt
-from memid.solvers.exact import solve_exactly
+from memid.solvers.exact import exact_bytes, plan_exact, solve_exactly
 from memid.solvers.runs import Monitor, progress_bar
 from memid.solvers.settings import Settings
 from memid.solvers.space import planned
@@ -162,13 +163,30 @@ def solve(
 
 def _auto(attempt: Attempt) -> Solution | None:
     settings = attempt.settings
-    if settings.memory_states is None and not settings.layout and not settings.stationary:
+    free = settings.memory_states is None and not settings.layout and not settings.stationary
+    if free:
         with suppress(TooLargeError):
             if solution := solve_exactly(
                 attempt.diagram, settings.max_bytes, settings.work, attempt.monitor
             ):
                 return solution
-    auto.approximate(attempt)
+    try:
+        auto.approximate(attempt)
+    except TooLargeError as error:
+        # Elimination can fit where the search does not, though it may have been judged too slow.
+        elimination, program = plan_exact(attempt.diagram, settings.max_bytes)
+        if not free or not program or exact_bytes(elimination, program) > settings.max_bytes:
+            raise
+        if solution := solve_exactly(
+            attempt.diagram, settings.max_bytes, math.inf, attempt.monitor
+        ):
+            return solution
+        if tied_policies(attempt.diagram):
+            raise
+        seconds = program.work / WORK_PER_SECOND
+        raise TooLargeError(
+            f"{error} The exact solution fits, but takes about {seconds:.0f} s; raise time_limit."
+        ) from None
     return None
 
 
@@ -184,7 +202,7 @@ def _exact(attempt: Attempt) -> Solution | None:
     except TooLargeError:
         if settings.time_limit is None:
             raise
-        auto.approximate(attempt)
+        return _auto(attempt)
     if attempt.proved:
         return None
     assert attempt.best is not None

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memid.inference.circuit import STEP_WORK, Program, refuse
+from memid.inference.kernels import BATCH, Sizes, volume
 from memid.inference.network import Network
-from memid.inference.ordering import Merge
+from memid.inference.ordering import Merge, merge_order
 from memid.inference.queries import utility_names
 from memid.model.diagram import InfluenceDiagram
 from memid.model.information import allowed_over
@@ -27,6 +29,8 @@ Tables: TypeAlias = dict[str, Array]
 _COPIES = 6
 """How many copies of its policies a solver holds: current, best, proposed, and temporaries."""
 _RUNS = 1000
+"""How often a solver is expected to use its tree, which decides how carefully it is planned."""
+_SMALL = 2**24
 
 
 class PolicySpace:
@@ -34,6 +38,9 @@ class PolicySpace:
 
     Tables have a leading axis for the batch. A space pickles as its arguments and its tree's
     shape, so a worker computes exactly what we would.
+
+    `check` is called with a rough number of bytes and the width as soon as the tree's shape is
+    known, and can raise an error to skip the rest of the planning.
 
     Attributes
     ----------
@@ -56,7 +63,9 @@ class PolicySpace:
         parents: Parents,
         batch: int = 1,
         merges: Sequence[Merge] | None = None,
+        check: Callable[[int, int], None] | None = None,
     ) -> None:
+        began = time.time()
         self.diagram, self.parents, self.batch = diagram, parents, batch
         self.ties = Ties(diagram)
         self.members = {n: diagram.group(n) for n in parents if self.ties.leader[n] == n}
@@ -64,7 +73,17 @@ class PolicySpace:
         self.allowed = {name: allowed_over(diagram[name], parents[name]) for name in self.members}
         self.parameters = sum(math.prod(shape) for shape in self.shapes.values())
         targets = [*utility_names(diagram), *parents]
-        self.network = Network(diagram, parents, targets, batch=batch, runs=_RUNS, merges=merges)
+
+        def shape(scopes: list[frozenset[int]], sizes: Sizes) -> Sequence[Merge]:
+            tree = merges or merge_order(scopes, sizes, {BATCH}, _RUNS)
+            if check is not None:
+                tables = [scope - {BATCH} for scope in (*scopes, *(merge.keep for merge in tree))]
+                messages = sum(volume(scope, sizes) for scope in tables[len(scopes) :])
+                width = max((len(tables[a] | tables[b]) - 1 for a, b, _ in tree), default=0)
+                check(8 * (messages + _COPIES * self.parameters), width)
+            return tree
+
+        self.network = Network(diagram, parents, targets, batch=batch, shape=shape)
         self.value = self.network.utility()
         self.derivatives = {name: self.network.utility_derivative(name) for name in parents}
         self.chances = {name: self.network.probability_derivative(name) for name in parents}
@@ -72,6 +91,7 @@ class PolicySpace:
         self.overhead = STEP_WORK * self.program.steps
         self.arithmetic = self.program.work - self.overhead
         self._value_program = Program(self.network.circuit, [self.value])
+        self.planning_seconds = time.time() - began
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PolicySpace, (self.diagram, self.parents, self.batch, self.network.tree.merges)
@@ -137,14 +157,35 @@ class PolicySpace:
 
 
 def planned(
-    diagram: InfluenceDiagram, parents: Parents, most: int, max_bytes: int, *, cached: bool
+    diagram: InfluenceDiagram,
+    parents: Parents,
+    most: int,
+    max_bytes: int,
+    *,
+    cached: bool,
+    refusal: tuple[str, str] | None = None,
 ) -> PolicySpace:
     """Plan a space with a batch of at most `most`, or refuse it.
 
     A batch spreads fixed costs, the interpreter's above all, over several strategies. It stops
     paying once their own arithmetic outweighs those, so large models get small batches.
+    `refusal` is the subject and the advice of the error.
     """
-    space = PolicySpace(diagram, parents, most)
+    advice = (
+        "Pass memory_states= with a small number, such as 2"
+        if diagram.no_forgetting
+        else "Try fewer memory states, layout='controller' or fewer arcs into decisions"
+    )
+    task, advice = refusal or (
+        "Propagation",
+        f"{advice}; method='auto' chooses what fits. Or raise max_bytes.",
+    )
+
+    def refuse_if_hopeless(needed: int, width: int) -> None:
+        if needed > 32 * max_bytes + _SMALL:
+            raise refuse(task, needed, max_bytes, width, advice)
+
+    space = PolicySpace(diagram, parents, most, check=refuse_if_hopeless)
     costly = space.arithmetic > 4 * space.overhead
     if most > 1 and (costly or space.bytes(cached=cached) > max_bytes):
         single = space.resized(1)
@@ -155,13 +196,7 @@ def planned(
         if batch <= 1 or space.bytes(cached=cached) > max_bytes:
             space = single
     if (needed := space.bytes(cached=cached)) > max_bytes:
-        advice = (
-            "Pass memory_states= with a small number, such as 2"
-            if diagram.no_forgetting
-            else "Try fewer memory states, layout='controller' or fewer arcs into decisions"
-        )
-        advice += "; method='auto' chooses what fits. Or raise max_bytes."
-        raise refuse("Propagation", needed, max_bytes, space.program.width, advice)
+        raise refuse(task, needed, max_bytes, space.program.width, advice)
     return space
 
 
