@@ -49,8 +49,9 @@ def test_columns_match_their_states(states, column, wrap):
     assert counts(states, wrap({"x": column})) == [1, 2]
 
 
-def test_more_states_than_a_byte_holds():
-    assert counts(300, {"x": np.arange(300)}) == [1] * 300
+@pytest.mark.parametrize("size", [127, 128, 255, 256, 300])
+def test_as_many_states_as_a_byte_holds_and_more(size):
+    assert counts(size, {"x": [*range(size), None]}) == [1] * size
 
 
 def test_a_csv_file_reads_alike_through_pandas_and_the_csv_module():

@@ -199,13 +199,22 @@ class _Matcher:
 
 
 class _Indexer(dict[object, int]):
-    """Numbers the values that it is asked for, as they first appear."""
+    """Numbers the values that it is asked for from 1, as they first appear. Gaps are 0."""
 
     def __missing__(self, value: object) -> int:
         if _is_gap(value):
-            return MISSING
-        self[value] = len(self)
+            return 0
+        self[value] = len(self) + 1
         return self[value]
+
+    def indices(self, values: list[Any]) -> Codes:
+        """Return the position of each value among the keys, or `MISSING`."""
+        try:
+            numbers: Any = bytearray(map(self.__getitem__, values))  # Twice as fast, if they fit.
+        except ValueError:
+            numbers = list(map(self.__getitem__, values))
+        indices: Codes = np.array(numbers, dtype=np.min_scalar_type(-len(self) - 1)) + MISSING
+        return indices
 
 
 def _factorize(what: str, cells: Any) -> Column:
@@ -220,15 +229,21 @@ def _factorize(what: str, cells: Any) -> Column:
     rows: Any = slice(None)
     indexer = _Indexer()
     try:
-        if hasattr(cells, "factorize"):
+        if not hasattr(cells, "factorize"):
+            values = cells.tolist() if isinstance(cells, np.ndarray) else list(cells)
+        elif _holds_objects(cells):
+            values = np.asarray(cells).tolist()  # pandas would hash each string afresh.
+        else:
             rows, distinct = cells.factorize()
             values = [*distinct.tolist(), None]
-        else:
-            values = cells.tolist() if isinstance(cells, np.ndarray) else list(cells)
-        indices = np.fromiter(map(indexer.__getitem__, values), np.int32, len(values))
+        indices = indexer.indices(values)
     except TypeError as error:
         raise ModelError(f"{what} must hold one plain value in each row ({error}).") from None
-    return Column(list(indexer), indices.astype(np.min_scalar_type(-len(indexer) - 1))[rows])
+    return Column(list(indexer), indices[rows])
+
+
+def _holds_objects(series: Any) -> bool:
+    return bool(series.dtype == object or getattr(series.dtype, "storage", None) == "python")
 
 
 def _is_gap(value: object) -> bool:
