@@ -249,6 +249,18 @@ class Cache:
         return result
 
 
+class Limit(NamedTuple):
+    """The most memory that a task may take, and what to tell the user if it needs more."""
+
+    task: str
+    max_bytes: int
+    advice: str
+
+    def check(self, needed: int, width: int) -> None:
+        if needed > self.max_bytes:
+            raise refuse(self.task, needed, self.max_bytes, width, self.advice)
+
+
 def refuse(task: str, needed: int, max_bytes: int, width: int, advice: str) -> TooLargeError:
     """Make the error for work that would pass `max_bytes`."""
     return TooLargeError(

@@ -11,12 +11,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
-from memid.inference.circuit import Circuit, Factor
-from memid.inference.kernels import BATCH
+from memid.inference.circuit import Circuit, Factor, Limit
+from memid.inference.kernels import BATCH, Sizes, volume
 from memid.inference.ordering import Merge, merge_order
 
 _EVIDENCE = -2
 """Among a message's heads, marks that it holds evidence and so never sums to one."""
+_COPIES = 3
+_MARGIN = 100
+"""How far the rough estimate must be past a limit for the exact one to be sure to follow."""
 
 
 class Message(NamedTuple):
@@ -57,12 +60,21 @@ class JoinTree:
     hold evidence are rescaled to a peak of 1, so long records do not underflow; such messages are
     then right up to a factor for each member of the batch.
 
+    Parameters
+    ----------
+    runs : int
+        How often the tree will be used, which decides how hard to look for a good shape.
+    merges : list of Merge, optional
+        The shape of an earlier tree over leaves of the same scopes, in place of looking again.
+    limit : Limit, optional
+        Refuse a shape that is far past it at once. The caller still checks the exact cost.
+
     Attributes
     ----------
     root : Message
         The product of all leaves, over `keep`.
     merges : list of Merge
-        The tree's shape, which another tree over leaves of the same scopes can take over.
+        The tree's shape.
     scales : list of Factor
         The true `root` is the one computed times all of these.
     """
@@ -72,7 +84,10 @@ class JoinTree:
         circuit: Circuit,
         leaves: Sequence[Message],
         keep: Iterable[int] = (),
+        *,
+        runs: int = 1,
         merges: Sequence[Merge] | None = None,
+        limit: Limit | None = None,
     ) -> None:
         self._circuit = circuit
         kept = frozenset([*keep, BATCH])
@@ -80,7 +95,9 @@ class JoinTree:
         self._inside = list(leaves)
         self._links: dict[int, tuple[int, int]] = {}
         self.scales: list[Factor] = []
-        self.merges = merges or merge_order(self._scopes, circuit.sizes, kept)
+        self.merges = merges or merge_order(self._scopes, circuit.sizes, kept, runs)
+        if limit is not None:
+            _refuse_if_hopeless(self._scopes, self.merges, circuit.sizes, limit)
         for left, right, scope in self.merges:
             parent = len(self._inside)
             self._links[left], self._links[right] = (parent, right), (parent, left)
@@ -123,3 +140,17 @@ class JoinTree:
             probability = circuit.divide(probability, scales[-1])
             utility = utility and circuit.divide(utility, scales[-1])
         return Message(probability, utility, heads)
+
+
+def _refuse_if_hopeless(
+    leaves: Sequence[frozenset[int]], merges: Sequence[Merge], sizes: Sizes, limit: Limit
+) -> None:
+    """Estimate roughly from the shape alone: recording a huge tree's messages takes seconds."""
+    scopes = [*leaves, *(merge.keep for merge in merges)]
+    allocated = [scope for scope in leaves if BATCH in scope] + scopes[len(leaves) :]
+    needed = 8 * _COPIES * sum(volume(scope - {BATCH}, sizes) for scope in allocated)
+    if needed > _MARGIN * max(limit.max_bytes, 2**20):
+        limit.check(
+            needed,
+            max(len(scopes[a] | scopes[b] | {BATCH}) - 2 for a, b, _ in merges) if merges else 0,
+        )

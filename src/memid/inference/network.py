@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from memid.inference.circuit import Circuit, Factor
+from memid.inference.circuit import Circuit, Factor, Limit
 from memid.inference.jointree import JoinTree, Message
-from memid.inference.kernels import BATCH, Scope, Sizes
+from memid.inference.kernels import BATCH, Scope
 from memid.inference.ordering import Merge
 from memid.model.diagram import InfluenceDiagram
 from memid.model.relevance import Parents, ancestors
@@ -33,8 +33,8 @@ class Network:
         Give each policy a leading axis of about this length, for restarts.
     evidence : mapping, optional
         The index of each observed node's state. Results are then right up to one factor.
-    shape : function, optional
-        Chooses the tree's merges from the tables' scopes and the variables' sizes.
+    runs, merges, limit
+        As for `JoinTree`.
 
     Attributes
     ----------
@@ -52,7 +52,9 @@ class Network:
         *,
         batch: int | None = None,
         evidence: Mapping[str, int] | None = None,
-        shape: Callable[[list[frozenset[int]], Sizes], Sequence[Merge]] | None = None,
+        runs: int = 1,
+        merges: Sequence[Merge] | None = None,
+        limit: Limit | None = None,
     ) -> None:
         evidence = evidence or {}
         variables, self.circuit = number(diagram, batch or 1)
@@ -80,8 +82,7 @@ class Network:
                     (Message.likelihood if name in evidence else Message.conditional)(table)
                 )
         self._leaves = {name: leaf for leaf, name in enumerate(self.tables)}
-        merges = shape([leaf.variables for leaf in leaves], self.circuit.sizes) if shape else None
-        self.tree = JoinTree(self.circuit, leaves, merges=merges)
+        self.tree = JoinTree(self.circuit, leaves, runs=runs, merges=merges, limit=limit)
 
     def probability(self) -> Factor:
         """The probability of the evidence, up to `tree.scales`."""

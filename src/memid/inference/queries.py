@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from memid.errors import ModelError, listed
-from memid.inference.circuit import Factor, Program, refuse
+from memid.inference.circuit import Factor, Limit, Program
 from memid.inference.network import Network
 from memid.model.diagram import InfluenceDiagram, check_complete, table_of
 from memid.model.nodes import Array, Mask, name_list, state_index
@@ -131,12 +131,15 @@ def evaluate(
 ) -> list[Array]:
     """Compute `results` once, for the given tables of policies."""
     program = Program(network.circuit, results)
-    if program.peak_bytes > max_bytes:
-        advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
-        raise refuse("Exact inference", program.peak_bytes, max_bytes, program.width, advice)
+    _limit(max_bytes).check(program.peak_bytes, program.width)
     return program.run(
         {f.slot: tables[n] for n, f in network.tables.items() if n in tables}, deadline
     )
+
+
+def _limit(max_bytes: int) -> Limit:
+    advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
+    return Limit("Exact inference", max_bytes, advice)
 
 
 class Query:
@@ -168,7 +171,13 @@ class Query:
             self.evidence[name] = state_index(name, diagram[name].states, state)
 
     def network(self, targets: Iterable[str]) -> Network:
-        return Network(self.diagram, self.parents, targets, evidence=self.evidence)
+        return Network(
+            self.diagram,
+            self.parents,
+            targets,
+            evidence=self.evidence,
+            limit=_limit(self.max_bytes),
+        )
 
     def run(self, network: Network, results: Sequence[Factor]) -> list[Array]:
         """Compute `results`, unless the evidence is impossible."""

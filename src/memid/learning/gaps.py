@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from memid.inference.circuit import Circuit, Program, refuse
+from memid.inference.circuit import Circuit, Limit, Program
 from memid.inference.jointree import JoinTree, Message
 from memid.inference.kernels import BATCH, Scope
 from memid.learning.columns import MISSING, Codes
@@ -198,7 +198,9 @@ class _Tree:
             {**dict(zip(numbers.tolist(), sizes, strict=True)), BATCH: planned * len(parts)}
         )
         self._inputs = [circuit.input((*numbers[list(s)].tolist(), BATCH)) for s in scopes]
-        tree = JoinTree(circuit, [Message.likelihood(factor) for factor in self._inputs])
+        advice = "Raise max_bytes, or observe more of the nodes that link the missing ones."
+        limit = Limit("Filling the gaps", max_bytes, advice)
+        tree = JoinTree(circuit, list(map(Message.likelihood, self._inputs)), limit=limit)
         outsides = [
             circuit.align(tree.outside(leaf).probability, factor.scope, 1.0)
             for leaf, factor in enumerate(self._inputs)
@@ -208,9 +210,7 @@ class _Tree:
 
         needed = self._program.peak_bytes // planned
         needed += 8 * _COPIES * sum(leaf.entries for leaf in self._leaves)
-        if needed > max_bytes:
-            advice = "Raise max_bytes, or observe more of the nodes that link the missing ones."
-            raise refuse("Filling the gaps", needed, max_bytes, self._program.width, advice)
+        limit.check(needed, self._program.width)
         self._chunk = max(1, min(max_bytes, _CHUNK_BYTES) // needed)
 
     def run(self, logs: Array, weights: Array, counts: Array) -> Array:

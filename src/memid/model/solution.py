@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from memid.model.diagram import InfluenceDiagram
+from memid.model.printed import Printed
 from memid.model.strategy import Strategy
 
 Status: TypeAlias = Literal["optimal", "converged", "limit", "interrupted"]
 
 SUMMARISED_POLICIES = 12
 
-_MEANING = {
+MEANING = {
     "optimal": "proved",
-    "converged": "the solver found no further gain, which is no proof",
+    "converged": "no further gain was found, but the gap is open",
     "limit": "stopped before it converged",
     "interrupted": "the best strategy so far",
 }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Solution:
+class Solution(Printed):
     """A strategy, its value, and how good that value is known to be.
 
     Attributes
@@ -66,20 +67,23 @@ class Solution:
         lines = [
             f"Expected utility: {self.expected_utility:.8g}",
             f"Upper bound:      {self.upper_bound:.8g} (gap {self.gap:.3g}{share})",
-            f"Status:           {self.status} ({_MEANING[self.status]})",
+            f"Status:           {self.status} ({MEANING[self.status]})",
             f"Method:           {self.method}",
             *self.notes,
         ]
         for policy in list(self.strategy.values())[:SUMMARISED_POLICIES]:
-            verb = (
-                "sees" if policy.kind == "decision" else f"({len(policy.states)} states) remembers"
-            )
+            verb = "sees" if policy.kind == "decision" else f"(size {len(policy.states)}) remembers"
             lines.append(f"  {policy.name} {verb} {', '.join(policy.parents) or 'nothing'}")
         if len(self.strategy) > SUMMARISED_POLICIES:
             lines.append(f"  ... and {len(self.strategy) - SUMMARISED_POLICIES:,} more policies")
         return "\n".join(lines)
 
     __str__ = summary
+
+    def _repr_html_(self) -> str:
+        from memid.display.tables import solution_tables
+
+        return solution_tables(self)
 
     def __repr__(self) -> str:
         return (

@@ -69,7 +69,7 @@ class Attempt:
 
     def find_bound(self, share: float) -> None:
         """Spend about this share of the budget on an upper bound."""
-        work, monitor = share * self.settings.work, self.monitor.portion(2 * share)
+        work, monitor = share * self.settings.work, self.monitor.portion(0.5)
         self.bound = bounds.upper_bound(self.diagram, work, self.settings.max_bytes, monitor)
 
     def em(self, space: PolicySpace, start: Strategy | None, restarts: int) -> None:

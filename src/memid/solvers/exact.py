@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from memid.errors import TooLargeError
-from memid.inference.circuit import WORK_PER_SECOND, Program, refuse
+from memid.inference.circuit import WORK_PER_SECOND, Limit, Program
 from memid.inference.queries import reachable
 from memid.model.diagram import InfluenceDiagram
 from memid.model.relevance import tied_policies
@@ -45,12 +45,9 @@ def solve_exactly(
         return None
     elimination, program = plan_exact(diagram, max_bytes)
     cost = (exact_bytes(elimination, program), program.width) if program else elimination.too_large
-    if cost and cost[0] > max_bytes:
-        advice = "Use method='auto', which approximates and bounds the gap"
-        advice += ", pass memory_states= with method='search' or 'em'" * diagram.no_forgetting
-        raise refuse(
-            "The exact solution", cost[0], max_bytes, cost[1], advice + ", or raise max_bytes."
-        )
+    advice = "Use method='auto', which approximates and bounds the gap"
+    advice += ", pass memory_states= with method='search' or 'em'" * diagram.no_forgetting
+    Limit("The exact solution", max_bytes, f"{advice}, or raise max_bytes.").check(*cost or (0, 0))
     if program is None or program.work > min(work, 0.7 * monitor.remaining * WORK_PER_SECOND):
         return None
     try:

@@ -9,6 +9,7 @@ from typing import Literal
 from memid.errors import ModelError, format_bytes
 from memid.model import options
 from memid.model.diagram import InfluenceDiagram
+from memid.model.printed import Printed
 from memid.model.relevance import full_parents, requisite_parents
 from memid.solvers.exact import exact_bytes, plan_exact
 from memid.solvers.space import PolicySpace
@@ -17,7 +18,7 @@ _HOPELESS = 2**60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Printed):
     """The cost of solving a diagram.
 
     Attributes
@@ -38,6 +39,11 @@ class Plan:
     bytes: int
     parameters: int
     complete: bool = True
+
+    def _repr_html_(self) -> str:
+        from memid.display.tables import plan_table
+
+        return plan_table(self)
 
     def __str__(self) -> str:
         count = (

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memid.inference.circuit import STEP_WORK, Program, refuse
-from memid.inference.kernels import BATCH, Sizes, volume
+from memid.inference.circuit import STEP_WORK, Limit, Program
 from memid.inference.network import Network
-from memid.inference.ordering import Merge, merge_order
+from memid.inference.ordering import Merge
 from memid.inference.queries import utility_names
 from memid.model.diagram import InfluenceDiagram
 from memid.model.information import allowed_over
@@ -30,7 +29,6 @@ _COPIES = 6
 """How many copies of its policies a solver holds: current, best, proposed, and temporaries."""
 _RUNS = 1000
 """How often a solver is expected to use its tree, which decides how carefully it is planned."""
-_SMALL = 2**24
 
 
 class PolicySpace:
@@ -38,9 +36,6 @@ class PolicySpace:
 
     Tables have a leading axis for the batch. A space pickles as its arguments and its tree's
     shape, so a worker computes exactly what we would.
-
-    `check` is called with a rough number of bytes and the width as soon as the tree's shape is
-    known, and can raise an error to skip the rest of the planning.
 
     Attributes
     ----------
@@ -63,7 +58,7 @@ class PolicySpace:
         parents: Parents,
         batch: int = 1,
         merges: Sequence[Merge] | None = None,
-        check: Callable[[int, int], None] | None = None,
+        limit: Limit | None = None,
     ) -> None:
         began = time.time()
         self.diagram, self.parents, self.batch = diagram, parents, batch
@@ -73,17 +68,9 @@ class PolicySpace:
         self.allowed = {name: allowed_over(diagram[name], parents[name]) for name in self.members}
         self.parameters = sum(math.prod(shape) for shape in self.shapes.values())
         targets = [*utility_names(diagram), *parents]
-
-        def shape(scopes: list[frozenset[int]], sizes: Sizes) -> Sequence[Merge]:
-            tree = merges or merge_order(scopes, sizes, {BATCH}, _RUNS)
-            if check is not None:
-                tables = [scope - {BATCH} for scope in (*scopes, *(merge.keep for merge in tree))]
-                messages = sum(volume(scope, sizes) for scope in tables[len(scopes) :])
-                width = max((len(tables[a] | tables[b]) - 1 for a, b, _ in tree), default=0)
-                check(8 * (messages + _COPIES * self.parameters), width)
-            return tree
-
-        self.network = Network(diagram, parents, targets, batch=batch, shape=shape)
+        self.network = Network(
+            diagram, parents, targets, batch=batch, runs=_RUNS, merges=merges, limit=limit
+        )
         self.value = self.network.utility()
         self.derivatives = {name: self.network.utility_derivative(name) for name in parents}
         self.chances = {name: self.network.probability_derivative(name) for name in parents}
@@ -181,11 +168,8 @@ def planned(
         f"{advice}; method='auto' chooses what fits. Or raise max_bytes.",
     )
 
-    def refuse_if_hopeless(needed: int, width: int) -> None:
-        if needed > 32 * max_bytes + _SMALL:
-            raise refuse(task, needed, max_bytes, width, advice)
-
-    space = PolicySpace(diagram, parents, most, check=refuse_if_hopeless)
+    limit = Limit(task, max_bytes, advice)
+    space = PolicySpace(diagram, parents, most, limit=limit)
     costly = space.arithmetic > 4 * space.overhead
     if most > 1 and (costly or space.bytes(cached=cached) > max_bytes):
         single = space.resized(1)
@@ -195,8 +179,7 @@ def planned(
             space = space.resized(batch)
         if batch <= 1 or space.bytes(cached=cached) > max_bytes:
             space = single
-    if (needed := space.bytes(cached=cached)) > max_bytes:
-        raise refuse(task, needed, max_bytes, space.program.width, advice)
+    limit.check(space.bytes(cached=cached), space.program.width)
     return space
 
 
