@@ -1,0 +1,49 @@
+import copy
+import itertools
+import pickle
+
+import pytest
+
+import memid
+from memid.problems import tiger
+from tests.cases import CASES
+
+
+def test_look_up_print_copy_and_compare():
+    d = CASES["impossible_observation"].build()
+    strategy = memid.solve(d).strategy
+    assert strategy["Weld"].action(Scan="yes", Echo="flaw") == "yes"
+    assert "(unreachable)" in str(strategy)
+    assert pickle.loads(pickle.dumps(strategy)) == copy.deepcopy(strategy) == strategy
+    assert strategy != memid.Strategy.uniform(d)
+
+
+@pytest.mark.parametrize(
+    ("policies", "parents", "message"),
+    [
+        ({}, None, "no policy for 'act'"),
+        ({"act": "0", "acts": "0"}, None, "did you mean 'act'"),
+        ({"act": "1"}, None, "not allowed"),
+        ({"act": [[1, 0], [1, 0]]}, {"act": ["hidden"]}, "does not know"),
+    ],
+)
+def test_a_bad_strategy_is_refused(policies, parents, message):
+    d = memid.InfluenceDiagram()
+    d.add_chance("hidden", 2)
+    d.add_decision("act", 2, allowed=[True, False])
+    with pytest.raises(memid.ModelError, match=message):
+        memid.Strategy(d, policies, parents=parents)
+
+
+@pytest.mark.parametrize("memory_states", [None, 3])
+def test_play_opens_a_door_only_after_two_like_growls(memory_states):
+    d = tiger(3)
+    strategy = memid.solve(d, memory_states=memory_states, max_iterations=10).strategy
+    for first, second in itertools.product(d["growl_2"].states, repeat=2):
+        episode = strategy.play()
+        assert episode.act() == "listen"
+        with pytest.raises(memid.ModelError, match="growl_2"):
+            episode.act(growl_2="loud")
+        assert episode.act(growl_2=first) == "listen"
+        assert (episode.act(growl_3=second) == "listen") == (first != second)
+        assert episode.done
