@@ -1,0 +1,109 @@
+"""A strategy drawn as a policy graph."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from memid.display.drawing import SHAPES, Direction, Drawing, drawing, label
+from memid.display.support import BLUE, GREEN, GREY, ORANGE
+from memid.display.unfolding import RARE, Arcs, Step, Unfolding, Way
+from memid.model.strategy import Strategy
+
+_ARCS_PER_NODE = 3
+_STEPS_ACROSS_A_PAGE = 7
+_LISTED_WAYS = 4
+_COLOURS = [
+    ("#e2eefa", BLUE),
+    ("#fdf3e1", ORANGE),
+    ("#e2f4e9", GREEN),
+    ("#f1e8fb", "#9569cf"),
+    ("#fce8ec", "#d1566f"),
+    ("#eceef1", GREY),
+]
+_FRAME = f'style="rounded,filled"; color="{GREY}40"; fillcolor="{GREY}12"; margin=9;'
+
+
+def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | None) -> Drawing:
+    """Draw a policy graph for each agent, of as many steps as fit."""
+    agents = list(dict.fromkeys(p.agent for p in strategy.values() if p.kind == "decision"))
+    statements: list[str] = []
+    shown = deepest = 0
+    rare = False
+    room = max_nodes
+    for number, agent in enumerate(agents[:max_nodes]):
+        unfolding = Unfolding(strategy, agent)
+        share = room // (min(len(agents), max_nodes) - number)
+        steps = unfolding.steps
+        if unfolding.stationary and _fits(arcs := unfolding.cycles(), share):
+            depth = len(steps)
+            names = f"{steps[0].decision.name} … {steps[-1].decision.name}"
+            titles = [label(names, small=[f"{_sees(steps[1]) or 'sees nothing'}, …"])]
+        else:
+            depth = _fitting_depth(unfolding, share)
+            arcs, deepest = unfolding.arcs(depth), max(deepest, depth)
+            titles = [label(step.decision.name, small=[_sees(step)]) for step in steps[:depth]]
+        statements += _statements(f"a{number}", arcs, steps, titles)
+        room -= len({head for _, head in arcs})
+        shown, rare = shown + depth, rare or unfolding.rare
+    decisions = sum(policy.kind == "decision" for policy in strategy.values())
+
+    notes = [] if decisions else ["There are no decisions."]
+    if shown < decisions:
+        notes.append(
+            f"The first {shown:,} of {decisions:,} decisions; more would branch too widely or "
+            "pass max_nodes=."
+        )
+    if rare:
+        notes.append(f"Choices under {RARE:.0%} as likely as the likeliest are left out.")
+    long = deepest > _STEPS_ACROSS_A_PAGE
+    return drawing(statements, direction or ("down" if long else "right"), " ".join(notes))
+
+
+def _fits(arcs: Arcs, room: int) -> bool:
+    return len({head for _, head in arcs}) <= room and len(arcs) <= _ARCS_PER_NODE * room
+
+
+def _fitting_depth(unfolding: Unfolding, room: int) -> int:
+    depths = range(1, min(unfolding.depth, room) + 1)
+    return bisect.bisect_left(depths, True, key=lambda n: not _fits(unfolding.arcs(n), room))
+
+
+def _sees(step: Step) -> str:
+    return f"sees {', '.join(step.observed)}" if step.observed else ""
+
+
+def _statements(
+    start: str, arcs: Arcs, steps: Sequence[Step], titles: Sequence[str]
+) -> Iterator[str]:
+    """Yield one agent's graph, with a frame around the vertices of each step."""
+    vertices = sorted({head for _, head in arcs})
+    ids = {None: start} | {vertex: f"{start}_{n}" for n, vertex in enumerate(vertices)}
+    if vertices:
+        yield f'{start} [shape=point, height=0.11, color="{GREY}"];'
+    for step, members in itertools.groupby(vertices, key=lambda vertex: vertex.step):
+        yield f"subgraph cluster_{start}_{step} {{ {titles[step]}; {_FRAME}"
+        for vertex in members:
+            fill, line = _COLOURS[steps[step].decision.states.index(vertex.action) % len(_COLOURS)]
+            memory = [f"memory {', '.join(vertex.memory)}"] if vertex.memory else []
+            yield (
+                f"  {ids[vertex]} [{label(vertex.action, small=memory)}, {SHAPES['decision']}, "
+                f'fillcolor="{fill}", color="{line}"];'
+            )
+        yield "}"
+    exits = Counter(tail for tail, _ in arcs)
+    for (tail, head), ways in arcs.items():
+        text = f" [{label(*_described(ways))}]" if exits[tail] > 1 else ""
+        yield f"{ids[tail]} -> {ids[head]}{text};"
+
+
+def _described(ways: Sequence[Way]) -> list[str]:
+    lines = []
+    for states, chance in ways[:_LISTED_WAYS]:
+        odds = [] if chance > 1 - RARE / 2 else [f"({chance:.2g})"]
+        lines.append(" ".join([", ".join(states), *odds]).strip())
+    if len(ways) > _LISTED_WAYS:
+        lines[-1] = f"and {len(ways) - _LISTED_WAYS + 1:,} more"
+    return lines

@@ -1,0 +1,113 @@
+"""Policies, strategies, solutions and plans as HTML tables, in the page's own colours."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+import numpy as np
+
+from memid.display.support import escaped
+from memid.errors import format_bytes
+from memid.model.nodes import Array
+from memid.model.policy import Policy
+from memid.model.solution import MEANING, Solution
+from memid.model.strategy import Strategy
+from memid.solvers.plan import Plan
+
+_ROWS = 32
+_ROWS_IN_A_STRATEGY = 8
+_POLICIES = 12
+_CHOICES = 4
+
+_CELL = "text-align:left;padding:0.25em 0.7em"
+_OWN_CELL = f"{_CELL};background:rgba(59,130,196,0.16)"
+
+
+def policy_table(policy: Policy, most: int = _ROWS) -> str:
+    """Tabulate the first situations that can occur, with what is done in each."""
+    shape = policy.table.shape[:-1]
+    possible = np.broadcast_to(True if policy.reachable is None else policy.reachable, shape)
+    count = int(np.count_nonzero(possible))
+    first = range(min(most, count)) if count == possible.size else np.flatnonzero(possible)[:most]
+    rows = [_row("th", policy.parents, escaped(policy.name))]
+    for position in first:
+        index = np.unravel_index(position, shape)
+        situation = [states[i] for states, i in zip(policy.parent_states, index, strict=True)]
+        rows.append(_row("td", situation, _choice(policy.states, policy.table[index])))
+    left_out = {"more": count - len(first), "unreachable": possible.size - count}
+    omitted = " and ".join(f"{number:,} {why}" for why, number in left_out.items() if number)
+    table = f'<table style="margin:0"><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody>'
+    return _verbatim(f"{table}</table>{_remark(f'Not shown: {omitted}') if omitted else ''}")
+
+
+def strategy_tables(strategy: Strategy) -> str:
+    """Put the first policies side by side."""
+    most = _ROWS if len(strategy) <= 3 else _ROWS_IN_A_STRATEGY
+    parts = [policy_table(p, most) for p in itertools.islice(strategy.values(), _POLICIES)]
+    if len(strategy) > _POLICIES:
+        parts.append(_remark(f"… and {len(strategy) - _POLICIES:,} more policies"))
+    style = "display:flex;flex-wrap:wrap;align-items:flex-start;gap:1em 2em;margin:0.5em 0"
+    return _verbatim("".join(parts) or _remark("No decisions"), style)
+
+
+def solution_tables(solution: Solution) -> str:
+    """Show how good a solution is, above its policies."""
+    facts = {
+        "Expected utility": f"{solution.expected_utility:.8g}",
+        "Upper bound": f"{solution.upper_bound:.8g} (gap {solution.gap:.3g})",
+        "Status": f"{solution.status} ({MEANING[solution.status]})",
+        "Method": solution.method,
+    }
+    notes = "".join(map(_remark, solution.notes))
+    return _verbatim(_facts(facts) + notes + strategy_tables(solution.strategy))
+
+
+def plan_table(plan: Plan) -> str:
+    """Show the cost of a solve."""
+    least = "" if plan.complete else "at least "
+    count = Decimal(plan.parameters)
+    return _facts(
+        {
+            "Method": plan.method,
+            "Width": f"{least}{plan.width}",
+            "Memory": f"{least}{format_bytes(plan.bytes)}",
+            "Policy parameters": least + format(count, "," if count < 10**15 else ".2g"),
+        }
+    )
+
+
+def _row(tag: str, situation: Iterable[str], own: str) -> str:
+    given = "".join(f'<{tag} style="{_CELL}">{escaped(name)}</{tag}>' for name in situation)
+    return f'<tr>{given}<{tag} style="{_OWN_CELL}">{own}</{tag}></tr>'
+
+
+def _choice(states: tuple[str, ...], row: Array) -> str:
+    """Name the certain choice, or the likeliest few with their probabilities."""
+    count = np.count_nonzero(row)
+    likeliest = np.argsort(-row, kind="stable")[: min(count, _CHOICES)]
+    if count == 1:
+        return escaped(states[likeliest[0]])
+    parts = [f"{escaped(states[i])} <small>{row[i]:.3g}</small>" for i in likeliest]
+    return ", ".join(parts + ["…"] * bool(count > _CHOICES))
+
+
+def _facts(facts: Mapping[str, str]) -> str:
+    rows = "".join(
+        f'<tr><th style="{_CELL}">{name}</th><td style="{_CELL}">{html.escape(value)}</td></tr>'
+        for name, value in facts.items()
+    )
+    return f'<table style="margin:0 0 0.5em"><tbody>{rows}</tbody></table>'
+
+
+def _remark(text: str) -> str:
+    return (
+        f'<div style="opacity:0.7;font-size:0.85em;padding:0.2em 0.7em">{html.escape(text)}</div>'
+    )
+
+
+def _verbatim(content: str, style: str = "") -> str:
+    """Keep a notebook from typesetting names with dollar signs as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'
