@@ -15,8 +15,8 @@ from memid.model.strategy import Strategy
 
 MAX_VARIABLES = 32
 MAX_OUTCOMES = 2**22
-MAX_STRATEGIES = 2**16
-MAX_WORK = 2**30
+MAX_STRATEGIES = 2**12
+MAX_WORK = 2**26
 
 
 def enumerate_joint(diagram: InfluenceDiagram, strategy: Strategy | None = None) -> Array:
