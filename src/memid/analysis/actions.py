@@ -18,6 +18,7 @@ from memid.model.information import allowed_over, constraint
 from memid.model.nodes import Array, ArrayRecord, name_list
 from memid.model.options import DEFAULT_MAX_BYTES
 from memid.model.policy import Situation
+from memid.model.printed import Printed
 from memid.model.relevance import ancestors
 from memid.model.strategy import Strategy
 from memid.model.tables import Axes, axes_of
@@ -47,7 +48,7 @@ def utility_shares(
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ActionValues(ArrayRecord):
+class ActionValues(ArrayRecord, Printed):
     """The expected total utility of each action in each situation of one decision.
 
     Attributes

@@ -12,7 +12,7 @@ import numpy as np
 from memid.analysis.parameters import Parameter, changed
 from memid.analysis.subject import solved
 from memid.inference.queries import Query, expected_utility, reachable
-from memid.model.diagram import InfluenceDiagram
+from memid.model.diagram import InfluenceDiagram, table_of
 from memid.model.nodes import Mask
 from memid.model.options import DEFAULT_MAX_BYTES
 from memid.solvers.bounds import allowance
@@ -45,9 +45,8 @@ class Envelope:
     def value(self, strategy: int, x: float) -> float:
         """Return a strategy's expected utility when the parameter is `x`."""
         if (strategy, x) not in self._values:
-            solution = self.found[strategy]
-            model = changed(solution.diagram, self._parameter, x)
-            value = expected_utility(model, solution.strategy, max_bytes=self._max_bytes)
+            model, policies = self._model(strategy, x), self.found[strategy].strategy
+            value = expected_utility(model, policies, max_bytes=self._max_bytes)
             self._values[strategy, x] = value
         return self._values[strategy, x]
 
@@ -101,10 +100,16 @@ class Envelope:
 
         return tuple(name for name in a if name in b and differ(name))
 
+    def _model(self, strategy: int, x: float) -> InfluenceDiagram:
+        """Return a strategy's diagram, memory nodes included, with the parameter at `x`."""
+        # Start from the original table: where a probability is 1, its row's proportions are lost.
+        model, name = self.found[strategy].diagram.copy(), self._parameter.node
+        model.set_table(name, table_of(changed(self._diagram, self._parameter, x)[name]))
+        return model
+
     def _reachable(self, strategy: int, x: float) -> dict[str, Mask]:
-        solution = self.found[strategy]
-        model = changed(solution.diagram, self._parameter, x)
-        query = Query(model, solution.strategy, None, self._max_bytes)
+        model = self._model(strategy, x)
+        query = Query(model, self.found[strategy].strategy, None, self._max_bytes)
         return reachable(model, query.parents, query.tables, query.max_bytes, math.inf)
 
     def _slack(self, value: float) -> float:

@@ -23,13 +23,17 @@ from memid.inference.queries import Query, expected_utility, reachable, utility_
 from memid.model.diagram import InfluenceDiagram, check_complete, table_of
 from memid.model.information import Information
 from memid.model.nodes import Node, unused_name
-from memid.model.options import DEFAULT_MAX_BYTES, byte_limit
+from memid.model.options import DEFAULT_MAX_BYTES, byte_limit, real_number
+from memid.model.printed import Printed
 from memid.model.relevance import tied_policies
 from memid.model.solution import Status
 from memid.model.strategy import Strategy, from_tables
 from memid.solvers.bounds import allowance
+from memid.solvers.settings import DEFAULT_SECONDS
 from memid.solvers.starts import diagram_for
 
+_FINEST, _NEUTRAL = 1e300, 1e9
+"""A risk tolerance can be this many times smaller, and larger, than the totals."""
 _LARGEST_EXPONENT = 600
 """Probabilities down to the exponential of minus this are still well within floating point."""
 _NEXT_TO_NOTHING = 1e-300
@@ -37,7 +41,7 @@ _NEXT_TO_NOTHING = 1e-300
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ExponentialSolution:
+class ExponentialSolution(Printed):
     """A strategy for a decision maker with exponential utility.
 
     Attributes
@@ -103,8 +107,8 @@ def certainty_equivalent(
     >>> round(certainty_equivalent(d, 100), 2)
     37.99
     """
-    tolerance = _checked(risk_tolerance)
-    return Product(query_of(subject, strategy, max_bytes), tolerance).value()
+    query = query_of(subject, strategy, max_bytes)
+    return Product(query, _checked(risk_tolerance, query.diagram)).value()
 
 
 def solve_exponential(
@@ -134,13 +138,14 @@ def solve_exponential(
     ['sure', 'bet']
     """
     check_complete(diagram)
-    tolerance = _checked(risk_tolerance)
+    tolerance = _checked(risk_tolerance, diagram)
     max_bytes = byte_limit(options.get("max_bytes", DEFAULT_MAX_BYTES))
     strategy, bound = None, -math.inf
     status: Status = "optimal"
     if _eliminable(diagram, options):
         with suppress(TooLargeError):
-            strategy = from_tables(diagram, *eliminate(diagram, tolerance, max_bytes))
+            policies = eliminate(diagram, tolerance, max_bytes, _seconds(options))
+            strategy = from_tables(diagram, *policies)
     if strategy is None:
         strategy, bound, status = _approximate(diagram, tolerance, options)
     version = diagram_for(strategy, diagram.copy())
@@ -149,26 +154,42 @@ def solve_exponential(
     if status != "optimal":
         product.improve()
     value, tables = product.value(), product.tables
-    if status == "optimal" or value >= bound - allowance(bound, diagram):
-        status, bound = "optimal", value
     rows = reachable(version, query.parents, tables, max_bytes, math.inf)
     strategy = from_tables(version, query.parents, tables, rows)
+    mean = expected_utility(version, strategy, max_bytes=max_bytes)
+    if abs(value - mean) <= 1e-15 * abs(tolerance):
+        value = mean  # A strategy without risk has no premium, not even one of rounding.
+    if status == "optimal" or value >= bound - allowance(bound, diagram):
+        status, bound = "optimal", value
     return ExponentialSolution(
         diagram=version,
         strategy=strategy,
         risk_tolerance=tolerance,
         certainty_equivalent=value,
         upper_bound=bound,
-        expected_utility=expected_utility(version, strategy, max_bytes=max_bytes),
+        expected_utility=mean,
         status=status,
     )
 
 
-def _checked(risk_tolerance: float) -> float:
+def _extremes(diagram: InfluenceDiagram) -> tuple[float, float]:
+    """Return the totals with every utility at its worst, and at its best."""
+    tables = [table_of(diagram[name]) for name in utility_names(diagram)]
+    return math.fsum(t.min() for t in tables), math.fsum(t.max() for t in tables)
+
+
+def _checked(risk_tolerance: float, diagram: InfluenceDiagram) -> float:
     if finite_number("risk_tolerance", risk_tolerance) == 0:
         raise ModelError(
             "risk_tolerance cannot be 0; use a positive number to avoid risk, or a negative one "
             "to seek it."
+        )
+    size = max(map(abs, _extremes(diagram)))
+    if size and not size / _FINEST < abs(risk_tolerance) < size * _NEUTRAL:
+        raise ModelError(
+            f"risk_tolerance={risk_tolerance:g} is out of all proportion to totals of up to "
+            f"{size:g}, and rounding would decide the answer. Give it in the units of the "
+            "utilities, or use solve() if risk does not matter."
         )
     return float(risk_tolerance)
 
@@ -180,13 +201,19 @@ def _eliminable(diagram: InfluenceDiagram, options: Mapping[str, Any]) -> bool:
     return alone and plain and options.get("method", "auto") in ("auto", "exact")
 
 
+def _seconds(options: Mapping[str, Any]) -> float:
+    limit = options.get("time_limit")
+    if limit is None:
+        return math.inf if options.get("method") == "exact" else DEFAULT_SECONDS
+    return math.inf if limit == math.inf else real_number("time_limit", limit, positive=True)
+
+
 def _approximate(
     diagram: InfluenceDiagram, tolerance: float, options: Mapping[str, Any]
 ) -> tuple[Strategy, float, Status]:
     """Return a strategy from `solve`, a bound on all certainty equivalents, and the status."""
-    tables = [table_of(diagram[name]) for name in utility_names(diagram)]
-    worst, best = math.fsum(t.min() for t in tables), math.fsum(t.max() for t in tables)
-    if not tables or (best - worst) / abs(tolerance) > _LARGEST_EXPONENT:
+    worst, best = _extremes(diagram)
+    if worst == best or (best - worst) / abs(tolerance) > _LARGEST_EXPONENT:
         found = solved(diagram, options)
         # By Jensen's inequality, a certainty equivalent that avoids risk is at most the mean.
         bound = found.upper_bound if tolerance > 0 else best

@@ -15,13 +15,14 @@ from memid.errors import ModelError, listed
 from memid.model.diagram import InfluenceDiagram, check_complete
 from memid.model.information import Information
 from memid.model.nodes import name_list
+from memid.model.printed import Printed
 from memid.model.relevance import ancestors, tied_policies
 from memid.model.solution import Solution
 from memid.solvers.bounds import allowance
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Gain:
+class Gain(Printed):
     """What a change to a diagram is worth, in expected utility.
 
     Attributes
@@ -62,7 +63,7 @@ class Gain:
 
 
 @dataclass(frozen=True, repr=False)
-class Ranking:
+class Ranking(Printed):
     """The value of observing each node on its own.
 
     Attributes
@@ -118,6 +119,8 @@ def value_of_information(
     Value of observing 'weather' before 'umbrella': 17.5
     """
     check_complete(diagram)
+    if isinstance(node, list | tuple | set):
+        raise ModelError(f"Give the nodes to observe as separate arguments: {listed(node)}.")
     nodes = name_list("The nodes to observe", (node, *more))
     informed = _informed(diagram, nodes, _observers(diagram, before))
     return _information(informed, nodes, before, solved(diagram, options), options)

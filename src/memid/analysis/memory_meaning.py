@@ -14,6 +14,7 @@ from memid.inference.queries import Query, family_marginals
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Array, name_list, unused_name
 from memid.model.options import DEFAULT_MAX_BYTES, whole_number
+from memid.model.printed import Printed
 from memid.model.strategy import Strategy
 from memid.model.tables import axes_of
 
@@ -44,7 +45,7 @@ class MemoryState:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class MemoryMeaning:
+class MemoryMeaning(Printed):
     """The states of one memory node.
 
     Attributes
@@ -68,7 +69,7 @@ class MemoryMeaning:
         rows = (
             (
                 state.name,
-                state.probability,
+                f"{state.probability:.6g}",
                 _likeliest({f"({', '.join(s)})": p for s, p in state.sources.items()}) or "unused",
                 *(_likeliest((state.beliefs | state.actions).get(name, {})) for name in others),
             )

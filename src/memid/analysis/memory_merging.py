@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from memid.analysis.editing import fixed_memories, rebuilt
 from memid.errors import ModelError
 from memid.inference.queries import Query, reachable
-from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Array, Mask, state_names
 from memid.model.options import DEFAULT_MAX_BYTES
 from memid.model.solution import Solution
@@ -91,7 +90,7 @@ def _linked_memories(query: Query) -> list[set[str]]:
     """Return the sets of memory nodes that must keep the same states, the latest first."""
     import networkx as nx
 
-    diagram: InfluenceDiagram = query.diagram
+    diagram = query.diagram
     graph: nx.Graph[str] = nx.Graph()
     graph.add_nodes_from(node.name for node in reversed(diagram.nodes) if node.kind == "memory")
     for group in diagram.groups:
@@ -154,7 +153,8 @@ def _merged(use: _Use, into: int, state: int) -> tuple[_Use, bool]:
         table = np.delete(table, state, axis=-1)
         table[..., into] += use.table[..., state]
     for axis in use.reads:
-        ours, theirs = ((*[slice(None)] * axis, index, ...) for index in (into, state))
+        ours: tuple[Any, ...] = (*[slice(None)] * axis, into, ...)
+        theirs: tuple[Any, ...] = (*[slice(None)] * axis, state, ...)
         differs = np.abs(table[ours] - table[theirs]).max(axis=-1) > EXACT
         agrees &= not (differs & reached[ours] & reached[theirs]).any()
         rows = np.where(reached[ours][..., None], table[ours], table[theirs])

@@ -13,12 +13,13 @@ from memid.errors import ModelError, listed
 from memid.model.diagram import InfluenceDiagram, check_complete
 from memid.model.nodes import state_names
 from memid.model.options import whole_number
+from memid.model.printed import Printed
 from memid.model.solution import Solution
 from memid.solvers.bounds import allowance
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class MemoryValue:
+class MemoryValue(Printed):
     """The best expected utility found for each number of memory states.
 
     Attributes

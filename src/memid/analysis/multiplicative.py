@@ -22,6 +22,8 @@ from memid.model.tables import MAX_AXES
 from memid.solvers.space import one_hot
 
 _IMPROVING_WORK = 10 * WORK_PER_SECOND
+_LOG_COST = 4
+"""About how much longer a step takes in logarithms."""
 _GAIN = 1e-13
 """Smaller gains in the logarithm of the product, relative to its size, are rounding."""
 
@@ -43,12 +45,13 @@ def _best(logs: Array, tolerance: float, allowed: Mask | None) -> Array:
 
 
 def eliminate(
-    diagram: InfluenceDiagram, tolerance: float, max_bytes: int
+    diagram: InfluenceDiagram, tolerance: float, max_bytes: int, seconds: float
 ) -> tuple[Parents, dict[str, Array]]:
     """Return the optimal policies of one agent who forgets nothing.
 
     From the end: sum out what is never seen, then choose the last decision and sum out what was
     new to it, and so on. A choice looks only at the factors that hold the decision.
+    Raises `TooLargeError` if that would pass `max_bytes`, or take more than about `seconds`.
     """
     information, circuit = Information(diagram), LogCircuit(diagram)
     decisions = list(information.new)
@@ -82,7 +85,8 @@ def eliminate(
         buckets.put(circuit.apply(_chosen, [logs, choices[name]], rest))
         sum_out(information.new[name])
     program = Program(circuit, list(choices.values()))
-    if 2 * program.peak_bytes > max_bytes or program.width >= MAX_AXES - 1:
+    slow = _LOG_COST * program.work > seconds * WORK_PER_SECOND
+    if slow or 2 * program.peak_bytes > max_bytes or program.width >= MAX_AXES - 1:
         raise TooLargeError
     tables = {
         name: one_hot(choice, len(diagram[name].states))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def outcomes(query: Query, max_rows: int) -> tuple[Array, Array] | None:
     scopes = [frozenset(leaf.scope) for leaf in leaves]
     # A sweep through time adds one utility at a time, and meets only what the strategy reaches.
     # A join tree is better where the order of addition keeps many variables waiting.
-    for plan in (lambda: _sweep(scopes), lambda: merge_order(scopes, circuit.sizes, ())):
+    for plan in (partial(_sweep, scopes), partial(merge_order, scopes, circuit.sizes, ())):
         with suppress(TooLargeError):
             root = _reduce(query, leaves, plan(), circuit.sizes, max_rows)
             return root.totals, root.chances / root.chances.sum()

@@ -14,6 +14,7 @@ from memid.analysis.subject import Subject, caveat, columns, proved, query_of
 from memid.errors import ModelError
 from memid.model.nodes import Array, ArrayRecord
 from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, real_number, whole_number
+from memid.model.printed import Printed
 from memid.model.strategy import Strategy
 from memid.solvers.bounds import allowance
 
@@ -21,7 +22,7 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RiskProfile(ArrayRecord):
+class RiskProfile(ArrayRecord, Printed):
     """The distribution of total utility.
 
     Attributes

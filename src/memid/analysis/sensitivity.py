@@ -27,6 +27,7 @@ from memid.model.diagram import InfluenceDiagram, check_complete
 from memid.model.nodes import Array, ArrayRecord, name_list, state_index
 from memid.model.options import DEFAULT_MAX_BYTES, real_number, whole_number
 from memid.model.policy import Situation
+from memid.model.printed import Printed
 from memid.model.sharing import Ties
 from memid.model.solution import Solution
 from memid.model.tables import axes_of
@@ -55,7 +56,7 @@ class Switch:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sweep(ArrayRecord):
+class Sweep(ArrayRecord, Printed):
     """Expected utility as one parameter varies.
 
     Attributes
@@ -166,7 +167,8 @@ def sweep(
         switches=tuple(
             Switch(
                 x,
-                envelope.best(x),
+                # The two differ only by rounding, and an exact 0 reads better.
+                min(envelope.value(a, x), envelope.value(b, x), key=abs),
                 envelope.differences(a, b, x),
                 envelope.found[a],
                 envelope.found[b],
@@ -195,7 +197,7 @@ class Bar:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Tornado:
+class Tornado(Printed):
     """The parameters that move the expected utility most.
 
     Attributes

@@ -68,7 +68,7 @@ class Simulation:
         try:
             import pandas as pd  # type: ignore[import-untyped,unused-ignore]
         except ImportError as error:
-            raise ImportError("to_dataframe needs pandas: pip install 'memid[pandas]'") from error
+            raise ImportError("to_dataframe needs pandas: pip install pandas") from error
         data = {
             name: pd.Categorical.from_codes(codes, self.states[name])
             if self.states[name]
@@ -192,8 +192,8 @@ def _choose(table: Array, rows: NDArray[np.intp], random: np.random.Generator) -
     count = table.shape[-1]
     cumulative = table.reshape(-1, count).cumsum(axis=1)
     cumulative /= cumulative[:, -1:].copy()
-    uniform, below = random.random(len(rows)), np.zeros_like(rows)
-    for power in reversed(range((count - 1).bit_length())):
-        trial = np.minimum(below + 2**power, count)
-        below = np.where(cumulative[rows, trial - 1] <= uniform, trial, below)
-    return below
+    uniform, start = random.random(len(rows)), rows * count
+    entry, last = start.copy(), start + (count - 1)
+    for step in (2**power for power in reversed(range((count - 1).bit_length()))):
+        entry += step * (cumulative.take(np.minimum(entry + (step - 1), last)) <= uniform)
+    return np.asarray(entry - start)

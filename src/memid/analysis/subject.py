@@ -27,6 +27,11 @@ def query_of(
 ) -> Query:
     """Check the subject of an analysis."""
     if not isinstance(subject, Solution):
+        if hasattr(subject, "strategy"):
+            raise ModelError(
+                f"Pass the .diagram of this {type(subject).__name__}, and its .strategy as "
+                "strategy=."
+            )
         return Query(subject, strategy, evidence, max_bytes)
     if strategy is not None:
         raise ModelError(

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+
+import memid
+from memid.problems import oil_wildcatter, tiger
+from tests.analysis.worlds import Worlds, random_strategy, small_diagram
+
+
+def moved(d, name, index, value):
+    """Set one entry, and scale the rest of a row of probabilities."""
+    table = d[name].table.copy()
+    if d[name].states:
+        row = table[index[:-1]]
+        row[index[-1]] = 0
+        if not row.any():
+            row[np.arange(len(row)) != index[-1]] = 1
+        row *= (1 - value) / row.sum()
+    table[index] = value
+    d = d.copy()
+    d.set_table(name, table)
+    return d
+
+
+def check_derivatives(d, strategy):
+    def value(model):
+        worlds = Worlds(model)
+        return worlds.under(strategy) @ worlds.total
+
+    base = value(d)
+    for name, slopes in memid.derivatives(d, strategy).items():
+        for index in np.ndindex(slopes.shape):
+            entry = d[name].table[index]
+            step = -1e-7 if entry > 0.5 else 1e-7
+            difference = value(moved(d, name, index, entry + step)) - base
+            assert slopes[index] == pytest.approx(difference / step, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_derivatives_equal_differences(seed):
+    check_derivatives(d := small_diagram(seed), random_strategy(d, seed))
+
+
+def test_derivatives_pool_shared_tables_and_rows():
+    d = tiger(3)
+    d.share_rows([("tiger_1", ()), ("tiger_2", ("left", d["action_1"].states[1]))])
+    check_derivatives(d, random_strategy(d, 1))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_sweep_from_two_points_finds_every_switch(seed):
+    d = small_diagram(seed)
+    for name, index, options in [
+        ("a", (0,), {"state": "0"}),
+        ("v", (0, 0, 0), {"low": -9, "high": 9}),
+    ]:
+        result = memid.sweep(
+            d, name, ("0",) * len(d[name].parents), points=2, method="exact", **options
+        )
+        ends = [Worlds(moved(d, name, index, x)) for x in result.points[[0, -1]]]
+        first, last = (worlds.every_strategy() @ worlds.total for worlds in ends)
+        shares = np.linspace(0, 1, 101)
+        expected = (np.outer(1 - shares, first) + np.outer(shares, last)).max(axis=1)
+        xs = result.points[0] + shares * np.ptp(result.points)
+        corners = [result.points[0], *(switch.at for switch in result.switches), result.points[-1]]
+        heights = np.interp(corners, result.points, result.values)
+        assert result.proved
+        assert np.interp(xs, corners, heights) == pytest.approx(expected, abs=1e-9)
+        assert (np.diff(np.diff(heights) / np.diff(corners)) > 1e-9).all()
+        assert all(switch.decisions for switch in result.switches)
+        assert (result.held_values <= result.values).all()
+
+
+def test_the_test_is_dropped_when_its_fee_reaches_its_worth():
+    d = oil_wildcatter()
+    worth = memid.action_values(memid.solve(d), "test").at()
+    result = memid.sweep(d, "test_cost", {"test": "yes"})
+    (switch,) = result.switches
+    assert switch.at == pytest.approx(-10 - (worth["yes"] - worth["no"]))
+    assert switch.decisions == ("test",)
+    assert [side.strategy["test"].action() for side in (switch.below, switch.above)] == [
+        "no",
+        "yes",
+    ]
+    assert "test_cost(test=yes)" in str(result)
+
+
+def test_a_shared_probability_switches_on_a_curve():
+    d = memid.InfluenceDiagram()
+    for name in "pq":
+        d.add_chance(name, 2, table=[0.5, 0.5])
+    d.share(["p", "q"])
+    d.add_decision("bet", 2)
+    d.add_utility("u", parents=["bet", "p", "q"], table=[np.full((2, 2), 0.5), [[0, 0], [0, 1]]])
+    assert [switch.at for switch in memid.sweep(d, "q", state="1").switches] == pytest.approx(
+        [0.5**0.5]
+    )
+
+
+def test_a_sweep_with_memory_says_that_it_is_unproved():
+    result = memid.sweep(
+        tiger(3), "tiger_1", state="left", points=3, memory_states=1, max_iterations=2
+    )
+    assert not result.proved
+    assert "not proved" in str(result)
+
+
+@pytest.mark.parametrize("d", [*map(small_diagram, range(3)), tiger(3)])
+@pytest.mark.parametrize("reoptimise", [False, True])
+def test_tornado_equals_enumeration(d, reoptimise):
+    solution = memid.solve(d)
+    result = memid.tornado(solution, most=1000, reoptimise=reoptimise)
+    swings = [bar.swing for bar in result.bars]
+    assert swings == sorted(swings, reverse=True)
+    assert [bar.swing for bar in memid.tornado(d, most=3).bars] == pytest.approx(
+        swings[:3]
+    ) or reoptimise
+    for bar in result.bars[:6]:
+        parameter, node = bar.parameter, d[bar.parameter.node]
+        index = tuple(d[name].states.index(state) for name, state in parameter.situation.items())
+        index += (node.states.index(parameter.state),) if node.states else ()
+        for x, value in [(bar.low, bar.at_low), (bar.high, bar.at_high)]:
+            model = moved(d, node.name, index, x)
+            worlds = Worlds(model)
+            held = worlds.under(solution.strategy) @ worlds.total
+            assert value == pytest.approx(
+                memid.solve(model).expected_utility if reoptimise else held
+            )
+
+
+def test_tornado_lists_a_parameter_once_and_takes_ranges():
+    d = oil_wildcatter()
+    assert [str(b.parameter) for b in memid.tornado(d, nodes=["market"]).bars] == ["P(market=low)"]
+    (bar,) = memid.tornado(d, ranges={"test_cost": ([0, -15], [0, -5])}).bars
+    assert bar.swing == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: memid.sweep(d, "oil"), "state="),
+        (lambda d: memid.sweep(d, "oil", state="dry", high=2), "between 0 and 1"),
+        (lambda d: memid.sweep(d, "oil", state="dry", low=0.5, high=0.2), "below high"),
+        (lambda d: memid.sweep(d, "test"), "has no table"),
+        (lambda d: memid.sweep(d, "test_cost"), "one state for each"),
+        (lambda d: memid.sweep(d, "test_cost", {"test": "no", "oil": "dry"}), "no parent 'oil'"),
+        (lambda d: memid.tornado(d, spread=20), "20%"),
+        (lambda d: memid.tornado(d, ranges={"oil": (0, 2)}), "between 0 and 1"),
+        (lambda d: memid.tornado(d, ranges={"oil": ([0, 0], 1)}), "shape"),
+    ],
+)
+def test_bad_questions(call, message):
+    with pytest.raises(memid.ModelError, match=message):
+        call(oil_wildcatter())
