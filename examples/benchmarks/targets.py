@@ -41,6 +41,20 @@ def figure_4_optimum(diagram):
     return counts[: len(diagram["memory"].states)].sum() / counts.sum()
 
 
+def textbook_tiger(steps):
+    """The value of opening a door once the other leads by two growls, as a 5-state controller."""
+    controller = problems.tiger(steps).with_memory(5, stationary=True)
+
+    def update(memory, growl):
+        # State 2 is a tie. States 0 and 4 open a door, after which the growl means nothing.
+        return "2" if memory in "04" else str(int(memory) + (1 if growl == "left" else -1))
+
+    listen, open_left, open_right = controller["action_1"].states
+    actions = {"0": open_left, "1": listen, "2": listen, "3": listen, "4": open_right}
+    rule = {"action_1_memory": "2", "action_2_memory": update, "action_1": actions}
+    return memid.expected_utility(controller, memid.Strategy(controller, rule))
+
+
 def built_in_rows():
     for states in range(1, 51):
         build = partial(problems.figure_4, states)
@@ -50,6 +64,8 @@ def built_in_rows():
     yield Row("pigs 3 states", partial(problems.pigs, 12), 654.6448, 5e-5, {"memory_states": 3})
     for steps, optimum in [(10, 9.438168), (20, 20.390826), (100, 107.077457)]:
         yield Row(f"tiger h={steps}", partial(problems.tiger, steps), optimum, 1e-4 * optimum)
+    options = {"memory_states": 5, "stationary": True}
+    yield Row("stationary tiger", partial(problems.tiger, 100), textbook_tiger(100), 1e-9, options)
     # Chains of the optimal 3-step strategy, ending in the optimal one of 4 or 5 steps.
     for steps, known in [(20, 32.98), (50, 84.88), (100, 170.90)]:
         yield Row(f"dec-tiger h={steps}", partial(problems.dec_tiger, steps), known)

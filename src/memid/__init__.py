@@ -19,6 +19,9 @@ from memid.analysis.sensitivity import Bar, Sweep, Switch, Tornado, sweep, torna
 from memid.analysis.simulation import Simulation, simulate
 from memid.analysis.uncertainty import ParameterUncertainty, parameter_uncertainty
 from memid.analysis.whatif import with_evidence, with_policies
+from memid.display.draw import draw
+from memid.display.drawing import Drawing
+from memid.display.plots import plot
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
 from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum
 from memid.formats.files import read, write
@@ -39,6 +42,7 @@ from memid.solvers.solve import solve
 __all__ = [
     "ActionValues",
     "Bar",
+    "Drawing",
     "ExponentialSolution",
     "FormatError",
     "Gain",
@@ -69,6 +73,7 @@ __all__ = [
     "action_values",
     "certainty_equivalent",
     "derivatives",
+    "draw",
     "e_step",
     "expected_utility",
     "explain_memory",
@@ -81,6 +86,7 @@ __all__ = [
     "merge_memory",
     "parameter_uncertainty",
     "plan",
+    "plot",
     "problems",
     "rank_information",
     "read",

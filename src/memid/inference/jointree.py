@@ -18,7 +18,7 @@ from memid.inference.ordering import Merge, merge_order
 _EVIDENCE = -2
 """Among a message's heads, marks that it holds evidence and so never sums to one."""
 _COPIES = 3
-_MARGIN = 100
+_MARGIN = 6
 """How far the rough estimate must be past a limit for the exact one to be sure to follow."""
 
 
@@ -67,7 +67,7 @@ class JoinTree:
     merges : list of Merge, optional
         The shape of an earlier tree over leaves of the same scopes, in place of looking again.
     limit : Limit, optional
-        Refuse a shape that is far past it at once. The caller still checks the exact cost.
+        Refuse at once if keeping all messages is far past it. The exact cost is still to check.
 
     Attributes
     ----------

@@ -278,6 +278,16 @@ class InfluenceDiagram:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items())) or "empty"
         return f"<InfluenceDiagram: {kinds}; {'no-forgetting' if self.no_forgetting else 'LIMID'}>"
 
+    def _repr_svg_(self) -> str | None:
+        from memid.display.diagrams import diagram_svg
+
+        return diagram_svg(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from memid.display.diagrams import outline
+
+        printer.text(outline(self))
+
     # Deriving
 
     def copy(self) -> InfluenceDiagram:

@@ -12,6 +12,7 @@ import numpy as np
 
 from memid.errors import ModelError
 from memid.model.nodes import Array, ArrayRecord, Kind, Mask
+from memid.model.printed import Printed
 from memid.model.tables import EXACT, Axes
 
 Situation: TypeAlias = Mapping[str, str] | Sequence[str]
@@ -20,7 +21,7 @@ PRINTED_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Policy(ArrayRecord):
+class Policy(ArrayRecord, Printed):
     """The table of one decision or memory node. Policies come from a `Strategy`.
 
     Attributes
@@ -115,6 +116,11 @@ class Policy(ArrayRecord):
         if (hidden := math.prod(self.table.shape[:-1]) - PRINTED_ROWS) > 0:
             text.append(f"... and {hidden:,} more rows; rows() yields them all")
         return "\n".join(text)
+
+    def _repr_html_(self) -> str:
+        from memid.display.tables import policy_table
+
+        return policy_table(self)
 
     def __repr__(self) -> str:
         return f"<Policy for {self.name!r} given ({', '.join(self.parents)})>"

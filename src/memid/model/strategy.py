@@ -15,12 +15,13 @@ from memid.model.information import Information, allowed_over, constraint
 from memid.model.nodes import Array, Mask, Node, name_list
 from memid.model.options import Seed
 from memid.model.policy import Policy
+from memid.model.printed import Printed
 from memid.model.tables import TableLike, axes_of
 
 PRINTED_POLICIES = 20
 
 
-class Strategy(Mapping[str, Policy]):
+class Strategy(Mapping[str, Policy], Printed):
     """An immutable mapping from the names of decision and memory nodes to their policies.
 
     Parameters
@@ -123,6 +124,11 @@ class Strategy(Mapping[str, Policy]):
 
     def __len__(self) -> int:
         return len(self._policies)
+
+    def _repr_html_(self) -> str:
+        from memid.display.tables import strategy_tables
+
+        return strategy_tables(self)
 
     def __repr__(self) -> str:
         return f"<Strategy for {listed(self)}>"
