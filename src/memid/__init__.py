@@ -23,7 +23,7 @@ from memid.display.draw import draw
 from memid.display.drawing import Drawing
 from memid.display.plots import plot
 from memid.errors import FormatError, MemidError, MemidWarning, ModelError, TooLargeError
-from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum
+from memid.formats.conversions import from_pgmpy, from_pyagrum, to_networkx, to_pyagrum, unshare
 from memid.formats.files import read, write
 from memid.inference.queries import expected_utility, family_marginals, marginals
 from memid.learning.learn import learn
@@ -98,6 +98,7 @@ __all__ = [
     "to_networkx",
     "to_pyagrum",
     "tornado",
+    "unshare",
     "utility_shares",
     "value_of_control",
     "value_of_information",

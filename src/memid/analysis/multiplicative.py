@@ -11,7 +11,7 @@ import numpy as np
 from memid.analysis.editing import tied_with
 from memid.analysis.logspace import Buckets, LogCircuit, log
 from memid.errors import TooLargeError
-from memid.inference.circuit import WORK_PER_SECOND, Cache, Factor, Program, refuse
+from memid.inference.circuit import WORK_PER_SECOND, Cache, Factor, Limit, Program
 from memid.inference.jointree import JoinTree, Message
 from memid.inference.queries import Query, utility_names
 from memid.model.diagram import InfluenceDiagram, table_of
@@ -117,10 +117,9 @@ class Product:
 
     def value(self) -> float:
         program = Program(self._circuit, [self._root])
-        if (needed := 2 * program.peak_bytes) > self._query.max_bytes:
-            advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
-            task = "The certainty equivalent"
-            raise refuse(task, needed, self._query.max_bytes, program.width, advice)
+        advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
+        task = "The certainty equivalent"
+        Limit(task, self._query.max_bytes, advice).check(2 * program.peak_bytes, program.width)
         logs = {f.slot: log(self.tables[n]) for n, f in self._inputs.items() if n in self.tables}
         return 0.0 - self._tolerance * float(program.run(logs)[0])
 

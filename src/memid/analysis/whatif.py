@@ -10,7 +10,7 @@ import numpy as np
 from memid.analysis.editing import rebuilt, tied_with
 from memid.analysis.logspace import Buckets, LogCircuit, log
 from memid.errors import ModelError, listed
-from memid.inference.circuit import Factor, Program, refuse
+from memid.inference.circuit import Factor, Limit, Program
 from memid.inference.ordering import merge_order
 from memid.inference.queries import Query
 from memid.model.diagram import InfluenceDiagram, check_complete, table_of
@@ -201,9 +201,8 @@ def _posterior(
             scopes.append(keep)
         other = plan(dict.fromkeys(order + backwards))
         results, program = min((results, program), other, key=lambda both: both[1].total_bytes)
-    if program.total_bytes > max_bytes:
-        advice = "Raise max_bytes, or give less evidence."
-        raise refuse("Conditioning", program.total_bytes, max_bytes, program.width, advice)
+    advice = "Raise max_bytes, or give less evidence."
+    Limit("Conditioning", max_bytes, advice).check(program.total_bytes, program.width)
 
     nodes = []
     for factor, table in zip(results, program.run(), strict=True):

@@ -21,6 +21,26 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
+def unshare(diagram: InfluenceDiagram) -> InfluenceDiagram:
+    """Return a copy in which no table or row is shared, for tools that have no sharing.
+
+    Every table keeps its numbers, so every strategy keeps its value. Decisions that shared a
+    policy become free to differ, which can raise the optimum.
+
+    Examples
+    --------
+    >>> import memid
+    >>> d = memid.problems.tiger(3)
+    >>> d.group("growl_3"), unshare(d).group("growl_3")
+    (('growl_2', 'growl_3'), ('growl_3',))
+    """
+    _check_type(diagram, InfluenceDiagram, "an InfluenceDiagram")
+    result = InfluenceDiagram(no_forgetting=diagram.no_forgetting)
+    for node in diagram.nodes:
+        result._insert(node)
+    return result
+
+
 def to_networkx(diagram: InfluenceDiagram) -> nx.DiGraph[str]:
     """Return the graph of a diagram's declared arcs.
 
@@ -52,7 +72,7 @@ def to_pyagrum(diagram: InfluenceDiagram) -> Any:
     """Return a ``pyagrum.InfluenceDiagram`` with the same meaning.
 
     pyAgrum goes by the arcs alone, so those that no-forgetting implies are drawn. Memory nodes,
-    agents, forbidden actions and sharing raise a `FormatError` that names them.
+    agents, forbidden actions and sharing raise a `FormatError` that names them; see `unshare`.
     """
     gum = _library("pyagrum")
     _check_type(diagram, InfluenceDiagram, "an InfluenceDiagram")
@@ -145,7 +165,7 @@ def _library(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise ImportError(f"This needs {package}: pip install 'memid[{package}]'.") from error
+        raise ImportError(f"This needs {package}: pip install {package}") from error
 
 
 def _check_type(value: object, kinds: type | tuple[type, ...], wanted: str) -> None:

@@ -258,12 +258,7 @@ class Limit(NamedTuple):
 
     def check(self, needed: int, width: int) -> None:
         if needed > self.max_bytes:
-            raise refuse(self.task, needed, self.max_bytes, width, self.advice)
-
-
-def refuse(task: str, needed: int, max_bytes: int, width: int, advice: str) -> TooLargeError:
-    """Make the error for work that would pass `max_bytes`."""
-    return TooLargeError(
-        f"{task} would need about {format_bytes(needed)} (width {width}), more than max_bytes "
-        f"({format_bytes(max_bytes)}). {advice}"
-    )
+            raise TooLargeError(
+                f"{self.task} would need about {format_bytes(needed)} (width {width}), more than "
+                f"max_bytes ({format_bytes(self.max_bytes)}). {self.advice}"
+            )

@@ -131,15 +131,11 @@ def evaluate(
 ) -> list[Array]:
     """Compute `results` once, for the given tables of policies."""
     program = Program(network.circuit, results)
-    _limit(max_bytes).check(program.peak_bytes, program.width)
+    advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
+    Limit("Exact inference", max_bytes, advice).check(program.peak_bytes, program.width)
     return program.run(
         {f.slot: tables[n] for n, f in network.tables.items() if n in tables}, deadline
     )
-
-
-def _limit(max_bytes: int) -> Limit:
-    advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
-    return Limit("Exact inference", max_bytes, advice)
 
 
 class Query:
@@ -171,13 +167,7 @@ class Query:
             self.evidence[name] = state_index(name, diagram[name].states, state)
 
     def network(self, targets: Iterable[str]) -> Network:
-        return Network(
-            self.diagram,
-            self.parents,
-            targets,
-            evidence=self.evidence,
-            limit=_limit(self.max_bytes),
-        )
+        return Network(self.diagram, self.parents, targets, evidence=self.evidence)
 
     def run(self, network: Network, results: Sequence[Factor]) -> list[Array]:
         """Compute `results`, unless the evidence is impossible."""

@@ -1,4 +1,4 @@
-"""Warnings, and the special functions that SciPy supplies."""
+"""Warnings, credible levels, and the special functions that SciPy supplies."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import inspect
 import warnings
 from typing import Any
 
-from memid.errors import MemidWarning
+from memid.errors import MemidWarning, ModelError
+from memid.model.options import real_number
 
 
 def warn(message: str) -> None:
@@ -18,6 +19,13 @@ def warn(message: str) -> None:
     warnings.warn(message, MemidWarning, stacklevel=level)
 
 
+def tails(level: float) -> tuple[float, float]:
+    """Return the quantiles at the two ends of an equal-tailed interval."""
+    if real_number("level", level, positive=True) >= 1:
+        raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
 def special() -> Any:
     """Return `scipy.special`."""
     try:
@@ -25,5 +33,5 @@ def special() -> Any:
     except ImportError as error:
         raise ImportError(
             "Credible intervals, predictive probabilities and hierarchical priors need SciPy; "
-            "install it with: pip install 'memid[bayes]'"
+            "install it with: pip install scipy"
         ) from error

@@ -23,6 +23,7 @@ _PROPAGATIONS = 15
 """Observations are dropped until the budget pays for this many propagations."""
 _PROVABLE = 50
 """Branch and bound is not tried unasked on more than 10 to this power strategies."""
+_TINY = 12
 
 
 def approximate(attempt: Attempt) -> None:
@@ -36,20 +37,25 @@ def approximate(attempt: Attempt) -> None:
         version = diagram if settings.start is None else diagram_for(settings.start, diagram)
         start = settings.start and fitted(settings.start, version)
         _search(attempt, version, start, 0.2 if start else 0.03)
+    # A proof settles a tiny diagram at once. A larger one needs a good strategy to prune with.
+    parents = None if settings.stationary or attempt.proved else _few_strategies(diagram)
+    if parents and _log_strategies(diagram, parents) < _TINY:
+        attempt.prove(diagram, parents, settings.work / 16)
     if settings.stationary or (diagram.no_forgetting and _memory_keeps_ties(diagram)):
         _grow(attempt)
-    if not settings.stationary:
-        _prove_if_small(attempt)
+    if parents and not attempt.proved:
+        attempt.prove(diagram, parents, settings.work / 16)
     attempt.resume()
 
 
-def _prove_if_small(attempt: Attempt) -> None:
-    diagram = attempt.diagram
+def _few_strategies(diagram: InfluenceDiagram) -> Parents | None:
+    """Return all that the policies can use, if branch and bound over that is worth a try."""
     with suppress(TooLargeError):
-        if not attempt.proved and len(parents := full_parents(diagram)) < 4 * _PROVABLE:
+        if len(parents := full_parents(diagram)) < 4 * _PROVABLE:
             parents = requisite_parents(diagram, parents)
             if _log_strategies(diagram, parents) < _PROVABLE:
-                attempt.prove(diagram, parents, attempt.settings.work / 16)
+                return parents
+    return None
 
 
 def _given_memory(attempt: Attempt, size: MemoryStates) -> None:

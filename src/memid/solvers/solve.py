@@ -231,7 +231,7 @@ def _em(attempt: Attempt) -> None:
         attempt.status = "limit"
         warnings.warn(
             f"Utility {swamping[0]!r} holds {swamping[1]:g}, which swamps the other utilities once "
-            "EM shifts them, so EM cannot tell good actions from bad. Forbid the action with "
+            "EM shifts them, so its steps are too small to be trusted. Forbid the action with "
             "allowed= instead, or use method='search'.",
             MemidWarning,
             stacklevel=3,
