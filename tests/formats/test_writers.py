@@ -112,3 +112,23 @@ def test_links_and_permissions_are_kept(tmp_path):
     memid.write(picnic(), link)
     assert (link.is_symlink(), stat.S_IMODE(target.stat().st_mode)) == (True, 0o600)
     assert memid.read(target) == picnic()
+
+
+@pytest.mark.parametrize("suffix", FOREIGN)
+def test_the_fix_for_shared_tables_works(tmp_path, suffix):
+    d, path = memid.problems.tiger(3), tmp_path / f"m{suffix}"
+    d.share_rows(("growl_2", (side, "open_left")) for side in ("left", "right"))
+    with pytest.raises(FormatError, match=r"memid\.unshare\(diagram\)"):
+        memid.write(d, path)
+    memid.write(memid.unshare(d), path)
+    assert memid.read(path).nodes == d.nodes
+    assert d.group("growl_2") == ("growl_2", "growl_3")
+
+
+def test_drawn_memory_arcs_stay_where_no_forgetting_does_not_imply_them(tmp_path):
+    path = tmp_path / "m.net"
+    memid.write(memid.problems.oil_wildcatter(), path)
+    as_drawn = memid.read(path, no_forgetting=False)
+    assert as_drawn["sale"].parents == ("report", "test", "result", "drill")
+    path.write_text(path.read_text().replace("(drill | test result)", "(drill | test)"))
+    assert memid.read(path)["sale"].parents == ("report", "result")

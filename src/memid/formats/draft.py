@@ -22,7 +22,8 @@ class Entry:
     """One node of a draft.
 
     A table has the library's layout. NaN in it, or a row of zeros, marks a situation that the
-    file calls impossible. A utility with `weights` is the weighted sum of its parents.
+    file calls impossible. A utility with `weights` is the weighted sum of its parents. A decision's
+    `implied` parents were drawn only to spell out no-forgetting.
     """
 
     kind: Kind
@@ -30,6 +31,7 @@ class Entry:
     parents: tuple[str, ...] = ()
     table: Array | None = None
     weights: Sequence[float] | None = None
+    implied: frozenset[str] = frozenset()
     defined: bool = False
 
 
@@ -126,11 +128,15 @@ class Draft:
         names = order.node_sequence(self.arcs(), decisions)
         weights = self._weights(names)
         rescaled: list[str] = []
+        remembered: set[str] = set()
         with file_errors():
             for name in names:
                 entry = self[name]
                 if entry.kind == "decision":
-                    diagram.add_decision(name, entry.states, parents=entry.parents)
+                    needless = entry.implied & remembered if diagram.no_forgetting else set()
+                    parents = [parent for parent in entry.parents if parent not in needless]
+                    diagram.add_decision(name, entry.states, parents=parents)
+                    remembered.update([*parents, name])
                 elif entry.kind == "chance":
                     table = self._probabilities(diagram, name, rescaled)
                     diagram.add_chance(name, entry.states, parents=entry.parents, table=table)

@@ -85,9 +85,9 @@ def restore(draft: Draft, text: str) -> None:
     renamed: dict[str, Entry] = {}
     for name, entry in draft.entries.items():
         labels = states.child(name)
-        dropped = set(implied.each(name, str) if entry.kind == "decision" else ())
+        entry.implied = frozenset(true_name(names, p) for p in implied.each(name, str))
         entry.states = tuple(true_name(labels, state) for state in entry.states)
-        entry.parents = tuple(true_name(names, p) for p in entry.parents if p not in dropped)
+        entry.parents = tuple(true_name(names, p) for p in entry.parents)
         if renamed.setdefault(true_name(names, name), entry) is not entry:
             raise note.error(f"two nodes would be named {true_name(names, name)!r}; rename one.")
     draft.entries = renamed
@@ -141,7 +141,10 @@ def _check_fits(diagram: InfluenceDiagram, target: str) -> None:
         "nodes without a table": [n.name for n in nodes if not n.has_policy and n.table is None],
     }
     if lost := [f"{what}, as in {listed(names)}" for what, names in features.items() if names]:
-        raise FormatError(f"{target} cannot hold {'; nor '.join(lost)}. A .json file keeps all.")
+        fix = "A .json file keeps all."
+        if diagram.groups or diagram.shared_rows:
+            fix += " Or pass memid.unshare(diagram), in which each node has its own table."
+        raise FormatError(f"{target} cannot hold {'; nor '.join(lost)}. {fix}")
 
 
 def _identifiers(names: Iterable[str], rule: Rule, prefix: str) -> dict[str, str]:
