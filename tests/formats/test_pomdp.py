@@ -106,3 +106,32 @@ def test_bad_options(options, message):
 def test_a_huge_horizon_is_refused():
     with pytest.raises(memid.TooLargeError, match="shorter horizon"):
         memid.read(MACHINE, horizon=10**9)
+
+
+BARE = """discount: 1
+states: {}
+actions: wait
+observations: 1
+T: * identity
+O: * uniform
+R: * : 0 : * : * 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("states", "message"),
+    [
+        ("a b\nstart 1 0", "Line 3: expected ':'"),
+        ("2\nvalues cost", "Line 3: expected ':'"),
+        ("a b // the doors", "Line 2: '//' is no name"),
+        ("2 % doors", "Line 2: '%' is no name"),
+    ],
+)
+def test_stray_words_do_not_become_states(read_text, states, message):
+    with pytest.raises(FormatError, match=message):
+        read_text("m.pomdp", BARE.format(states))
+
+
+@pytest.mark.parametrize("states", ["start, end", "start , end", "\nstart\nend"])
+def test_lists_of_names(read_text, states):
+    assert read_text("m.pomdp", BARE.format(states))["state_1"].states == ("start", "end")

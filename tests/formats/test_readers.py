@@ -266,3 +266,27 @@ class TestUai:
         (tmp_path / "m.uai").write_text(edited("picnic.uai"))
         with pytest.raises(FormatError, match=r"also needs m\.id"):
             memid.read(tmp_path / "m.uai")
+
+
+TWO_BY_THREE = {
+    "m.net": """decision A { states = (a, b); } decision B { states = ("x", "y", "z"); }
+        utility U { } potential (A) { } potential (B | A) { } potential (U | A B) { data = %s; }""",
+    "m.dne": """bnet m { node A { kind = DECISION; states = (a, b); };
+        node B { kind = DECISION; states = (x, y, z); parents = (A); };
+        node U { kind = UTILITY; parents = (A, B); functable = %s; }; };""",
+}
+
+
+@pytest.mark.parametrize("name", TWO_BY_THREE)
+def test_brackets_that_suggest_swapped_axes_give_a_warning(read_text, name):
+    for table in "((1, 2, 3), (4, 5, 6))", "(1, 2, 3, 4, 5, 6)":
+        d = read_text(name, TWO_BY_THREE[name] % table)
+        assert (d["A"].states, d["U"].table.tolist()) == (("a", "b"), [[1, 2, 3], [4, 5, 6]])
+    with pytest.warns(memid.MemidWarning, match=r"'U'.* rows of 2.*\(2, 3\)"):
+        read_text(name, TWO_BY_THREE[name] % "((1, 4), (2, 5), (3, 6))")
+
+
+def test_a_policy_in_an_unknown_form_is_not_skipped(read_text):
+    text = edited("picnic.pgmx", ("</ProbNet>", "</ProbNet><Policies><Policy/></Policies>"))
+    with pytest.raises(memid.FormatError, match="<Policies> has <Policy>"):
+        read_text("m.pgmx", text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from memid.errors import FormatError
 from memid.formats import limits
 from memid.formats.tokens import Tokens, shown, to_number, unquote
 from memid.model.nodes import Array
+from memid.model.tables import Axes
 
 _PUNCTUATION = ("", *"(){};=")
 DEFINING = ("kind", "states", "parents", "data", "probs", "functable")
@@ -40,6 +42,17 @@ class Value:
             if self.words[index].lower() != gap:
                 raise FormatError(f"{where}: {shown(self.words[index])} is not a finite number.")
         return values
+
+    def doubts(self, axes: Axes) -> list[str]:
+        """Return a warning if the brackets suggest that a table's axes are in another order."""
+        shape = axes.shape
+        if self.widths <= {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}:
+            return []
+        return [
+            f"Line {self.line}, node {axes.node!r}: the table has rows of {min(self.widths)}, "
+            f"which do not fit its shape {shape}. It is read with the last axis changing fastest; "
+            "check that order."
+        ]
 
 
 @dataclass
@@ -105,5 +118,5 @@ def _value(tokens: Tokens, depth: int) -> Value:
                 value.widths.update([width] if innermost else [])
                 innermost = False
             elif word != ",":
-                value.words.append(word)
+                value.words.append(word.removesuffix(","))
     return value

@@ -42,11 +42,12 @@ def read(data: bytes) -> Draft:
     if not draft.entries:
         raise tokens.unexpected("a node")
     for (name, *parents), block in potentials:
-        draft.connect(name, parents)
+        axes = draft.connect(name, parents)
         if draft[name].kind == "decision":
             continue
         if "data" in block.fields:
             draft.fill(name, block.fields["data"].numbers(name))
+            draft.warnings += block.fields["data"].doubts(axes)
         elif "model_data" in block.fields:
             raise block.error(
                 f"node {name!r} has only an expression (model_data); generate its table in HUGIN."

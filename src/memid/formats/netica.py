@@ -38,6 +38,8 @@ def read(data: bytes) -> Draft:
         axes = draft.connect(name, block.names("parents"))
         if draft[name].kind != "decision":
             draft.fill(name, _table(axes, block))
+            if table := block.fields.get("probs" if axes.states else "functable"):
+                draft.warnings += table.doubts(axes)
     return draft
 
 

@@ -28,11 +28,13 @@ def read(data: bytes) -> Draft:
             f"the network is of type {network['type']!r}; memid reads InfluenceDiagram, LIMID and "
             "BayesianNetwork."
         )
-    for policy in root.all("Policies/Potential") + network.all("Policies/Potential"):
-        raise policy.error(
-            f"node {_owner(policy)!r} has an imposed policy (<Policies>), which a diagram cannot "
-            "hold; remove it in OpenMarkov."
-        )
+    for policies in root.all("Policies") + network.all("Policies"):
+        policies.allow_only("Potential")
+        for policy in policies.children:
+            raise policy.error(
+                f"node {_owner(policy)!r} has an imposed policy (<Policies>), which a diagram "
+                "cannot hold; remove it in OpenMarkov."
+            )
     draft = Draft(no_forgetting=network["type"].lower() != "limid")
     variables = network.all("Variables/Variable")
     for variable in variables:

@@ -116,10 +116,13 @@ class _Parser:
         return not word or (word in _KEYWORDS and self.tokens.followed_by(_COLON))
 
     def _words(self) -> list[str]:
-        """Read up to the next statement."""
-        words = []
+        """Read up to the next statement, even one that lacks its colon."""
+        tokens = self.tokens
+        words: list[str] = []
         while not self._at_statement():
-            words.append(self.tokens.name())
+            if words and not tokens.on_same_line and tokens.next.lower() in _HEADER:
+                break
+            words.append(tokens.name())
         return words
 
     def _line(self) -> list[str]:
@@ -130,6 +133,10 @@ class _Parser:
         return words
 
     def _axis(self, keyword: str, words: list[str]) -> _Axis:
+        words = [word.removesuffix(",") for word in words if word != ","]
+        for word in words:
+            if word.startswith(("//", "/*", "%", ";")):
+                raise self.tokens.error(f"{shown(word)} is no name; comments start with '#'.")
         if len(words) == 1 and is_count(words[0]):
             words = list(self.budget.numbered(keyword, int(words[0])))
         if not words or len(set(words)) < len(words) or "*" in words:
