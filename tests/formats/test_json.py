@@ -87,16 +87,33 @@ def test_round_trips(tmp_path_factory, d, data):
     assert memid.read(path).observable == strategy.observable
 
 
+def restricted():
+    """Two steps in which each growl forbids the action that would pay most."""
+    t = memid.TimeSlices()
+    t.add_chance("growl", 2, table=[0.4, 0.6])
+    t.add_decision("action", 3, parents=["growl"], allowed=[[1, 0, 1], [1, 1, 0]])
+    t.add_utility("reward", parents=["growl", "action"], table=[[0, 9, 1], [0, 2, 9]])
+    return t.unroll(2)
+
+
+@pytest.mark.parametrize(
+    "d",
+    [memid.problems.tiger(3), memid.problems.dec_tiger(2), restricted()],
+    ids=["tiger", "team", "allowed"],
+)
 @pytest.mark.parametrize(
     "options",
     [
+        {},
         {"method": "exact"},
-        {"method": "em", "memory_states": 2},
-        {"method": "search", "memory_states": 2},
+        {"method": "em", "memory_states": 2, "max_iterations": 5},
+        {"method": "search", "memory_states": 2, "layout": "controller", "time_limit": 0.1},
+        {"method": "em", "memory_states": 2, "stationary": True, "max_iterations": 5},
     ],
+    ids=str,
 )
-def test_a_solvers_solution_round_trips(tmp_path, options):
-    solution = memid.solve(picnic(), **options)
+def test_a_solvers_solution_round_trips(tmp_path, d, options):
+    solution = memid.solve(d, **options)
     memid.write(solution, tmp_path / "s.json")
     loaded = memid.read(tmp_path / "s.json")
     assert (loaded, str(loaded.strategy)) == (solution, str(solution.strategy))
