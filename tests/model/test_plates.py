@@ -111,3 +111,22 @@ def test_mistakes_are_named_and_change_nothing(school, mistake, message):
 def test_too_many_objects_are_refused(school, size):
     with pytest.raises(memid.TooLargeError, match="fewer objects"):
         school.ground({"student": size, "course": size})
+
+
+def test_a_table_for_a_misspelt_object_gives_a_warning(school):
+    school.set_table("grade[atr]", np.full((2, 2, 2), 0.5))
+    with pytest.warns(memid.MemidWarning, match=r"'grade\[atr\]' match no .* 'grade\[art\]'"):
+        school.ground({"student": 1, "course": ["art"]})
+
+
+def test_too_many_copies_are_refused_before_any_object_is_named(school, monkeypatch):
+    monkeypatch.delattr("memid.model.plates._nest")
+    with pytest.raises(memid.TooLargeError, match="1,000,002,000,000 nodes"):
+        school.ground({"student": 10**6, "course": range(10**6)})
+
+
+def test_listed_combinations_count_only_once(school):
+    objects = {"student": 1500, "course": 1500}
+    assert len(school.ground({**objects, ("course", "student"): [(0, 1)]})) == 3001
+    with pytest.raises(ModelError, match="twice"):
+        school.ground({**objects, ("course", "student"): [(0, 1), ("0", "1")]})

@@ -114,3 +114,11 @@ def test_mistakes_are_named(clock, mistake, message):
 def test_an_endless_horizon_is_refused(clock):
     with pytest.raises(memid.TooLargeError, match="shorter horizon"):
         clock.unroll(10**12)
+
+
+def test_a_final_utility_cannot_look_back_at_what_the_first_step_lacks(clock):
+    clock.add_chance("echo", 2, parents=["x[t-1]"], table=FLIP)
+    clock.add_utility("end", parents=["echo[t-1]"], table=[0, 1], final=True)
+    assert clock.unroll(2)["end"].parents == ("echo_2",)
+    with pytest.raises(ModelError, match=r"'end' depends on 'echo\[t-1\]'"):
+        clock.unroll(1)

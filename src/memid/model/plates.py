@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
+import math
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
-from memid.errors import ModelError, listed, suggest
+from memid.errors import MemidWarning, ModelError, listed, suggest
 from memid.model.diagram import InfluenceDiagram
 from memid.model.grounding import check_node_count, share_copies
 from memid.model.nodes import Array, name_list
@@ -64,6 +66,7 @@ class Plates:
         self._scopes: dict[str, Scope] = {}
         self._table_scopes: dict[str, Scope] = {}
         self._own_tables: dict[str, Array | None] = {}
+        self._typed: set[str] = set()  # Names of own tables that no data vouches for.
         for plate in name_list("plates", plates):
             self.add_plate(plate)
 
@@ -141,6 +144,7 @@ class Plates:
         if not name.endswith("]") or name.count(",") < len(scope) - 1:
             raise ModelError(f"{name!r} names no table; write {copy_name(base, scope)!r}.")
         self._own_tables[name] = scratch[base].table
+        self._typed.add(name)
 
     def ground(self, objects: Mapping[Any, Any]) -> InfluenceDiagram:
         """Return the diagram for these objects, in time that grows linearly with its nodes.
@@ -156,6 +160,7 @@ class Plates:
         if not isinstance(objects, Mapping):
             raise ModelError(f"ground takes a mapping from plates to objects, not {objects!r}.")
         self._scope([key for key in objects if not isinstance(key, tuple)])
+        check_node_count(self._fewest_nodes(objects), "use fewer objects, or list the combinations")
         members: dict[Scope, Sequence[Key]] = {}
         for plate, scope in self._plates.items():
             if plate not in objects:
@@ -208,6 +213,26 @@ class Plates:
                 )
         return scope, table_scope, parents
 
+    def _fewest_nodes(self, objects: Mapping[Any, Any]) -> int:
+        """Count the copies that follow from the plates' sizes alone, before any is named."""
+        chosen = [set(plates) for plates in objects if isinstance(plates, tuple)]
+        return sum(
+            math.prod(_size(objects.get(plate)) for plate in scope)
+            for scope in self._scopes.values()
+            if not any(plates <= set(scope) for plates in chosen)
+        )
+
+    def _report_unused(self, node: str, owners: Collection[str]) -> None:
+        """Warn if a table finds no object while an object finds no table, as after a typo."""
+        unused = {name for name in self._typed if name.partition("[")[0] == node}.difference(owners)
+        if unused and (without := [name for name in owners if name not in self._own_tables]):
+            warnings.warn(
+                f"The tables set for {listed(sorted(unused))} match no object, and none is set "
+                f"for {listed(without)}; check the names.",
+                MemidWarning,
+                stacklevel=4,
+            )
+
     def _ground(self, members: Members) -> Grounding:
         _check_references(members)
         keys = {scope: _join(scope, members) for scope in set(self._scopes.values())}
@@ -228,6 +253,7 @@ class Plates:
                     )
                 diagram._insert(replace(node, name=name, parents=tuple(family), table=table))
                 groups[owner].append(name)
+            self._report_unused(node.name, groups)
             for group in groups.values():
                 share_copies(diagram, group)
             tables[node.name] = {owner: group[0] for owner, group in groups.items()}
@@ -251,6 +277,13 @@ def _names(name: str, part: Scope, scope: Scope, keys: Iterable[Key]) -> list[st
 
 def _object_name(name: object) -> object:
     return str(name) if isinstance(name, Integral) else name
+
+
+def _size(objects: object) -> int:
+    """Return how many objects a count or a list gives, and 0 for any other form."""
+    if isinstance(objects, Integral):
+        return max(int(objects), 0)
+    return len(objects) if isinstance(objects, Sized) and not isinstance(objects, Mapping) else 0
 
 
 def _objects(plate: str, objects: Any) -> tuple[str, ...]:
@@ -283,13 +316,15 @@ def _nest(plate: str, objects: object, enclosing: Sequence[Key]) -> list[Key]:
 def _combinations(plates: Scope, scope: Scope, combinations: object) -> list[Key]:
     if enclosing := [plate for plate in scope if plate not in plates]:
         raise ModelError(f"The combinations of {plates} must also name their {listed(enclosing)}.")
-    keys = []
+    keys: dict[Key, None] = {}
     for key in combinations if isinstance(combinations, Iterable) else [combinations]:
         if not isinstance(key, tuple | list) or len(key) != len(plates):
             raise ModelError(
                 f"{key!r} is no combination of {plates}; list tuples with an object of each plate."
             )
-        keys.append(tuple(map(str, key)))
+        if (names := tuple(map(str, key))) in keys:
+            raise ModelError(f"The combinations of {plates} list {key!r} twice; keep one.")
+        keys[names] = None
     return project(keys, plates, scope)
 
 

@@ -269,7 +269,12 @@ class TimeSlices:
         parents = tuple(self._name(parent, step) for parent in node.parents)
         copy = replace(node, name=self._name(node.name, step), parents=parents)
         if missing := [p for p in node.parents if self._name(p, step) not in diagram]:
-            # A decision of the second step looks back at a node that the first did not have.
+            # The second step looks back at a node that the first did not have.
+            if not node.has_policy:
+                raise ModelError(
+                    f"Node {node.name!r} depends on {listed(missing)}, which the first step "
+                    "lacks; give that node an initial= table, or use a longer horizon."
+                )
             kept = tuple(parent for parent in node.parents if parent not in missing)
             node = self._node(node.name, kept, self._first_mask(node, kept))
             return self._copy(node, step, discount, diagram)
