@@ -115,3 +115,42 @@ def test_learning_imports_neither_pandas_nor_scipy():
         "memid.learn(d, {'x': [0, None]}); print({'pandas', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def pair():
+    d = memid.InfluenceDiagram()
+    d.add_chance("x", ["a", "b"])
+    d.add_chance("y", ["a", "b"], parents=["x"])
+    return d
+
+
+def test_an_index_is_matched_like_any_heading():
+    data = pd.DataFrame({"X ": list("aab"), "y": list("aab")})
+    for indexed in data.set_index("X "), data.set_index("X ", drop=False):
+        assert memid.learn(pair(), indexed).counts("y").tolist() == [[2, 0], [0, 1]]
+
+
+def test_series_in_different_orders_are_not_paired_by_position():
+    column = pd.Series(list("aab"))
+    with pytest.raises(ModelError, match="'x' and 'y' have different indexes"):
+        memid.learn(pair(), {"x": column, "y": column[::-1]})
+    with pytest.raises(ModelError, match="weights and the data have different indexes"):
+        memid.learn(pair(), {"x": column}, weights=pd.Series([1, 2, 3])[::-1])
+
+
+@pytest.mark.parametrize("row", [{"b": 10, "a": 1}, pd.Series({"b": 10, "a": 1})])
+def test_a_labelled_prior_goes_by_its_labels(row):
+    assert memid.learn(pair(), {"x": ["a"]}, prior={"x": row}).posterior("x").tolist() == [2, 10]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prior": {"x": {"a": 1, "c": 2}}}, "labelled 'a', 'c'"),
+        ({"prior": {"y": pd.DataFrame({"b": [1, 2], "a": [3, 4]})}}, "is a DataFrame"),
+        ({"weights": [1e308, 1e308]}, "scale them down"),
+    ],
+)
+def test_priors_and_weights_that_would_be_misread(options, message):
+    with pytest.raises(ModelError, match=message):
+        memid.learn(pair(), {"x": ["a", "a"]}, **options)

@@ -155,3 +155,12 @@ def test_inference_that_is_too_wide_is_refused():
             d.add_chance(f"y{i}_{j}", 2, parents=[f"h{i}", f"h{j}"])
     with pytest.raises(memid.TooLargeError, match="Filling the gaps"):
         memid.learn(d, {name: [0] for name in d if name.startswith("y")})
+
+
+def test_a_static_hidden_node_survives_a_long_record_that_turns():
+    t = memid.TimeSlices()
+    t.add_chance("kind", 2, table=[0.5, 0.5], static=True)
+    t.add_chance("sign", 2, parents=["kind"], table=[[0.99, 0.01], [0.01, 0.99]])
+    record = {f"sign_{step}": [int(step > 200)] for step in range(1, 401)}
+    learned = memid.learn(t.unroll(400), record, fixed=["kind", "sign_1"])
+    assert learned.log_likelihood == pytest.approx(200 * np.log(0.99 * 0.01))

@@ -149,3 +149,19 @@ def test_plate_models_take_no_weights():
 def test_the_hierarchical_prior_wins_on_held_out_data_from_similar_courses():
     one, separate, hierarchical = similar_courses.losses(30, np.random.default_rng(0))
     assert hierarchical < min(one, separate)
+
+
+def test_names_that_differ_only_in_case_give_a_warning():
+    with pytest.warns(memid.MemidWarning, match="'ann' and 'Ann' differ only in case"):
+        memid.learn(school(), [COURSES, GRADES.assign(student=["ann", "Ann", "bo", "cy"])])
+
+
+def test_a_learned_template_grounds_over_other_objects_without_a_warning(recwarn):
+    template = memid.learn(school(["course"]), TABLES, hierarchical=["grade"]).template
+    assert template.ground({"student": 1, "course": ["new"]})["grade[0,new]"].table is not None
+    assert not recwarn
+
+
+def test_a_node_without_copies_has_no_table():
+    with pytest.raises(ModelError, match="'grade' has no copy in the data"):
+        memid.learn(school(), [STUDENTS, COURSES, GRADES[:0]]).table("grade")

@@ -10,17 +10,19 @@ import numpy as np
 from memid.errors import ModelError
 from memid.inference.queries import expected_utility, family_marginals
 from memid.learning.learned import Learned
+from memid.learning.support import tails
 from memid.model.diagram import InfluenceDiagram
 from memid.model.nodes import Array, ArrayRecord, unused_name
-from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, real_number, whole_number
+from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, whole_number
 from memid.model.policy import Policy
+from memid.model.printed import Printed
 from memid.model.solution import Solution
 from memid.model.tables import axes_of
 from memid.solvers.solve import solve
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ParameterUncertainty(ArrayRecord):
+class ParameterUncertainty(ArrayRecord, Printed):
     """The solution of a learned model, and how it fares on models drawn from the posterior.
 
     Attributes
@@ -54,9 +56,7 @@ class ParameterUncertainty(ArrayRecord):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Return the equal-tailed credible interval of the solution's expected utility."""
-        if real_number("level", level, positive=True) >= 1:
-            raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        low, high = np.quantile(self.values, [(1 - level) / 2, (1 + level) / 2])
+        low, high = np.quantile(self.values, tails(level))
         return float(low), float(high)
 
     def summary(self) -> str:

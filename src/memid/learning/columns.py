@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 
 MISSING = -1
 
+_HEAVIEST = 1e200
+"""Sums of larger weights could overflow."""
 _TRUTH = {True: ("true", "yes", "1", "t", "y"), False: ("false", "no", "0", "f", "n")}
 _READ_AS_GAPS = frozenset(["None", "NA", "N/A", "n/a", "null", "NULL", "nan", "NaN", "<NA>"])
 """Names of states that `pandas.read_csv` turns into missing values."""
@@ -48,12 +51,17 @@ class Frame:
     def __init__(self, data: Any, title: str, known: Set[str]) -> None:
         self.title = title
         self.labels: Any = None
+        expected = list(known)
+        matcher = _Matcher(expected)
         if is_data_frame(data):
-            self.labels = data.index
-            levels = [n for n in data.index.names if n in known and n not in data.columns]
-            items = [*((n, data.index.get_level_values(n)) for n in levels), *data.items()]
+            self.labels, items = data.index, list(data.items())
+            taken = {None, *(matcher.match(heading) for heading, _ in items)}
+            for level, heading in enumerate(data.index.names):
+                if heading is not None and matcher.match(heading) not in taken:
+                    items.append((heading, data.index.get_level_values(level)))
         elif isinstance(data, Mapping):
             items = list(data.items())
+            self.labels = _common_index(title, data)
         else:
             fix = "pandas.read_csv(path)" if isinstance(data, str | os.PathLike) else "DataFrame()"
             raise ModelError(
@@ -61,8 +69,6 @@ class Frame:
                 f"{type(data).__name__}; make one with {fix}."
             )
         self.columns: dict[str, Column] = {}
-        expected = list(known)
-        matcher = _Matcher(expected)
         for heading, cells in items:
             name = str(heading) if (place := matcher.match(heading)) is None else expected[place]
             if name in self.columns:
@@ -82,7 +88,7 @@ class Frame:
         (self.size,) = lengths
 
     def row(self, position: int) -> str:
-        """Name a row for a message: by its label in a DataFrame, else by its position from 0."""
+        """Name a row for a message: by its label in pandas, else by its position from 0."""
         label = position if self.labels is None else self.labels[[position]].tolist()[0]
         return f"row {label!r}"
 
@@ -171,11 +177,25 @@ class Frame:
                 f"{self.title}, {self.row(row)}: the weight is {values[column.indices[row]]!r}; "
                 "use a finite number of at least 0."
             )
+        if numbers.max(initial=0) > _HEAVIEST:
+            raise ModelError(f"{self.title} has weights above {_HEAVIEST:g}; scale them down.")
         return numbers
 
 
 def is_data_frame(data: object) -> bool:
     return all(hasattr(data, name) for name in ("columns", "index", "items"))
+
+
+def _common_index(title: str, columns: Mapping[Any, Any]) -> Any:
+    """Return the index of the columns that are pandas Series. Rows are paired by position."""
+    indexes = [(name, cells.index) for name, cells in columns.items() if hasattr(cells, "iloc")]
+    for (first, index), (second, other) in itertools.pairwise(indexes):
+        if not index.equals(other):
+            raise ModelError(
+                f"{title}: columns {first!r} and {second!r} have different indexes. Pass a "
+                "DataFrame of them to pair rows by label, or lists to pair them by position."
+            )
+    return indexes[0][1] if indexes else None
 
 
 class _Matcher:

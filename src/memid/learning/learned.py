@@ -13,11 +13,12 @@ from memid.learning.likelihood import Likelihood, weighted_log
 from memid.learning.parameters import Parameters
 from memid.learning.priors import Prior
 from memid.learning.problem import Fit, read
-from memid.learning.support import special, warn
+from memid.learning.support import special, tails, warn
 from memid.model.diagram import InfluenceDiagram, table_of
 from memid.model.nodes import Array, Mask
-from memid.model.options import Seed, generator, real_number
+from memid.model.options import Seed, generator
 from memid.model.plates import Plates
+from memid.model.printed import Printed
 
 _NAMED_SITUATIONS = 3
 
@@ -28,7 +29,7 @@ _MEANING = {
 }
 
 
-class Learned:
+class Learned(Printed):
     """The result of `learn`.
 
     Methods take a node's name. For a plate model that may be the template's: "grade" for a global
@@ -95,8 +96,6 @@ class Learned:
 
         Needs SciPy. A fixed probability's interval is that number.
         """
-        if real_number("level", level, positive=True) >= 1:
-            raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         self._check_prior("A credible interval")
         leader = self._names.leader(name)
         own = self._parameters.table(self._posterior, leader)
@@ -104,7 +103,7 @@ class Learned:
         varies = self._parameters.table(self._prior.free, leader) & (own > 0) & (rest > 0)
         blank = self._parameters.table(self._undetermined(self._posterior), leader)
         ends = []
-        for tail, widest in ((1 - level) / 2, 0.0), ((1 + level) / 2, 1.0):
+        for tail, widest in zip(tails(level), (0.0, 1.0), strict=True):
             end = np.where(blank, widest, self.table(name))
             end[varies] = special().betaincinv(own[varies], rest[varies], tail)
             ends.append(end)
@@ -193,6 +192,7 @@ class Learned:
             for title, leader in tables.items():
                 if self.diagram[leader].kind == "chance":
                     template.set_table(title, table_of(self.diagram[leader]))
+        template._typed.clear()
         return template
 
     def _undetermined(self, counts: Array) -> Mask:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memid.errors import ModelError, listed, suggest
+from memid.learning.columns import is_data_frame
 from memid.learning.hierarchy import Hyperprior, fit_hyperprior
 from memid.learning.parameters import Parameters
 from memid.model import sharing, tables
@@ -16,7 +17,7 @@ from memid.model.nodes import Array, Mask
 from memid.model.options import real_number
 from memid.model.tables import Axes
 
-PriorLike: TypeAlias = float | Mapping[str, ArrayLike | None] | None
+PriorLike: TypeAlias = float | Mapping[str, ArrayLike | Mapping[str, float] | None] | None
 
 _DEFAULT = 1.0
 
@@ -37,7 +38,7 @@ class TableNames:
         elif name in self._leaders or name in self._diagram or not self.templates:
             found = [self._diagram.group(self._leaders.get(name, name))[0]]
         else:
-            choices = [*self.templates, *self._leaders]
+            choices = {**self.templates, **self._leaders}
             raise ModelError(f"The model has no node or table {name!r}; {suggest(name, choices)}")
         if found and (kind := self._diagram[found[0]].kind) != "chance":
             raise ModelError(
@@ -47,7 +48,11 @@ class TableNames:
 
     def leader(self, name: str) -> str:
         """Return the leader of the one table that a name stands for."""
-        if len(found := self.leaders(name)) != 1:
+        if not (found := self.leaders(name)):
+            raise ModelError(
+                f"Node {name!r} has no copy in the data, so nothing was learned of it."
+            )
+        if len(found) > 1:
             raise ModelError(
                 f"Node {name!r} has {len(found)} tables; name one: "
                 f"{listed(map(self.title, found))}."
@@ -171,7 +176,17 @@ class Prior:
         return families
 
 
-def _checked_counts(name: str, axes: Axes, value: ArrayLike | None) -> Array:
+def _checked_counts(name: str, axes: Axes, value: Any) -> Array:
+    if is_data_frame(value):
+        raise ModelError(f"The prior of {name!r} is a DataFrame; give an array of {axes.shape}.")
+    if hasattr(value, "keys"):  # A mapping or a pandas Series goes by its labels.
+        by_state = {str(state): count for state, count in value.items()}
+        if set(by_state) != set(axes.states):
+            raise ModelError(
+                f"The prior of {name!r} is labelled {listed(by_state)}; label it with the states "
+                f"{listed(axes.states)}, or give an array."
+            )
+        value = [by_state[state] for state in axes.states]
     try:
         counts = np.asarray(0.0 if value is None else value, dtype=np.float64)
         valid = counts.shape in ((), axes.shape[-1:], axes.shape)

@@ -12,6 +12,7 @@ import numpy as np
 from memid.errors import ModelError, listed
 from memid.learning.columns import MISSING, Frame, is_data_frame
 from memid.learning.records import Records, blank
+from memid.learning.support import warn
 from memid.model.nodes import Node
 from memid.model.plates import Grounding, Key, Plates, Scope, copy_name, project
 
@@ -47,7 +48,10 @@ def read_frames(template: Plates, data: Any) -> list[Frame]:
 def ground(template: Plates, frames: Sequence[Frame]) -> tuple[Grounding, Records]:
     """Ground a template over the objects in the tables, which make one long record."""
     tables = _identify(template, frames)
-    grounding = template._ground(_members(template, tables))
+    members = _members(template, tables)
+    for plate, scope in template._plates.items():
+        _report_lookalikes(plate, members[scope])
+    grounding = template._ground(members)
     states: dict[str, tuple[int, Frame, int]] = {}
     for table in tables:
         for node in _nodes(template).values():
@@ -155,6 +159,17 @@ def _check_distinct(frame: Frame, scope: Scope, keys: Mapping[int, Key]) -> None
                 f"{frame.title}: {frame.row(first[key])} and {frame.row(row)} are both about "
                 f"{about}; keep one, or add a plate for the repeats."
             )
+
+
+def _report_lookalikes(plate: str, keys: Iterable[Key]) -> None:
+    first: dict[Key, str] = {}
+    for *outer, name in keys:
+        if (other := first.setdefault((*outer, name.casefold()), name)) != name:
+            warn(
+                f"The {plate} names {other!r} and {name!r} differ only in case, and count as two "
+                "objects. If they are one, spell them alike."
+            )
+            return
 
 
 def _members(template: Plates, tables: Sequence[_Table]) -> dict[Scope, list[Key]]:
