@@ -16,8 +16,9 @@ def oil_wildcatter() -> InfluenceDiagram:
 
     The information sets and the four utilities are those of the example in Wu, Kumar and
     Zilberstein (2011), which gives no numbers. The prior, the seismic test, the two costs and the
-    forward prices are those of Raiffa's textbook problem, in thousands of dollars. The market,
-    the report on it, the spot prices and the fee for selling forward are our own.
+    forward prices are those of the textbook problem after Raiffa (1968), as HUGIN's example gives
+    them, in thousands of dollars. The market, the report on it, the spot prices and the fee for
+    selling forward are our own.
 
     Examples
     --------
@@ -60,7 +61,7 @@ def oil_wildcatter() -> InfluenceDiagram:
 
 
 def tiger(steps: int) -> InfluenceDiagram:
-    """Return the tiger problem of Kaelbling, Littman and Cassandra, undiscounted.
+    """Return the tiger problem of Cassandra, Kaelbling and Littman (1994), undiscounted.
 
     A tiger is behind one of two doors. Listening costs 1, and the growl comes from its side
     85% of the time. Opening the tiger's door costs 100 and the other pays 10; either way the
@@ -80,10 +81,11 @@ def tiger(steps: int) -> InfluenceDiagram:
 
 
 def dec_tiger(steps: int) -> InfluenceDiagram:
-    """Return Dec-Tiger, the tiger problem of Nair and others for a team of two, undiscounted.
+    """Return Dec-Tiger, the tiger problem for a team of two, undiscounted.
 
-    The agents "a" and "b" hear their own growls, and only when both listen. Step t has "tiger_t",
-    "growl_a_t" and "growl_b_t" (from t = 2), "action_a_t", "action_b_t" and "reward_t".
+    It is due to Nair, Tambe, Yokoo, Pynadath and Marsella (2003). The agents "a" and "b" hear
+    their own growls, and only when both listen. Step t has "tiger_t", "growl_a_t" and "growl_b_t"
+    (from t = 2), "action_a_t", "action_b_t" and "reward_t".
 
     Examples
     --------
