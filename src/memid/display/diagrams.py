@@ -17,9 +17,9 @@ MAX_NODES = 150
 
 _LENGTH_PER_NODE = 12
 """A layout's time grows with the total length of the arcs, counted in ranks crossed."""
-_RANKS_ACROSS_A_PAGE = 9
+_RANKS_ACROSS_A_PAGE = 10
 _OUTLINED_NODES = 30
-_DOTTED = " [style=dotted, penwidth=1.7]"
+_DOTTED = " [style=dotted, penwidth=1.5]"
 
 
 def draw_diagram(
@@ -45,8 +45,8 @@ def draw_diagram(
     statements = []
     for name, tails in arcs.items():
         node = diagram[name]
-        agent = [] if node.agent is None else [f"agent {node.agent}"]
-        statements.append(f"{ids[name]} [{label(name, small=agent)}, {SHAPES[node.kind]}];")
+        agent = [] if node.agent is None else [f"(agent {node.agent})"]
+        statements.append(f"{ids[name]} [{label(name, *agent)}, {SHAPES[node.kind]}];")
         statements += [f"{ids[t]} -> {ids[name]}{_DOTTED * node.has_policy};" for t in tails]
     note = ""
     if count < len(names):

@@ -16,10 +16,10 @@ from memid.errors import FormatError, listed
 Direction: TypeAlias = Literal["right", "down"]
 
 SHAPES = {
-    "chance": f'shape=ellipse, fillcolor="#fdf3e1", color="{ORANGE}", margin="0.06,0.04"',
-    "decision": f'shape=box, fillcolor="#e2eefa", color="{BLUE}", margin="0.14,0.06"',
-    "memory": f'shape=ellipse, fillcolor="#c3c8d0", color="{GREY}", margin="0.04,0.04"',
-    "utility": f'shape=diamond, fillcolor="#e2f4e9", color="{GREEN}", margin="0.02,0.05"',
+    "chance": f'shape=ellipse, fillcolor="#fdf3e1", color="{ORANGE}", margin="0.03,0.03"',
+    "decision": f'shape=box, fillcolor="#e2eefa", color="{BLUE}", margin="0.1,0.05"',
+    "memory": f'shape=ellipse, fillcolor="#c3c8d0", color="{GREY}", margin="0,0.03"',
+    "utility": f'shape=diamond, fillcolor="#e2f4e9", color="{GREEN}", margin="0,0.04"',
 }
 
 _SUFFIXES = (".svg", ".png", ".pdf", ".dot")
@@ -65,36 +65,30 @@ class Drawing:
 
 def drawing(statements: Iterable[str], direction: Direction, note: str) -> Drawing:
     """Lay out DOT statements in memid's style, with a note underneath."""
-    font = 'fontname="Helvetica"'
-    caption = "<br/>".join(map(_text, textwrap.wrap(note, 70)))
+    text = f'fontname="Helvetica", fontsize=10, fontcolor="{GREY}"'
     lines = [
         f"graph [rankdir={'LR' if direction == 'right' else 'TB'}, bgcolor=transparent, pad=0.1, "
-        f'nodesep=0.22, ranksep=0.38, nslimit=20, {font}, fontsize=11, fontcolor="{GREY}"];',
-        f'node [style=filled, penwidth=1.3, height=0.42, {font}, fontsize=12, fontcolor="{_INK}"];',
-        f'edge [color="{GREY}", penwidth=1.2, arrowsize=0.7, {font}, fontsize=11, '
-        f'fontcolor="{GREY}"];',
+        f"nodesep=0.16, ranksep=0.3, nslimit=20, {text}];",
+        'node [style=filled, penwidth=1.1, width=0.5, height=0.34, fontname="Helvetica", '
+        f'fontsize=10.5, fontcolor="{_INK}"];',
+        f'edge [color="{GREY}", arrowsize=0.6, {text}];',
         *statements,
-        *([f"label=<<br/>{caption}>;"] if note else []),
+        *([f"{_attribute([' ', *textwrap.wrap(note, 70)])};"] if note else []),
     ]
     dot = "digraph memid {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
-    svg = _render(dot, "svg").decode()
-    return Drawing(svg=svg[svg.index("<svg") :], dot=dot, note=note)
+    _, _, rest = _render(dot, "svg").decode().partition("<svg")
+    return Drawing(svg=f'<svg style="max-width:100%;height:auto"{rest}', dot=dot, note=note)
 
 
-def label(*lines: str, small: Iterable[str] = ()) -> str:
-    """Return the attribute that shows these lines as they are, and any `small` ones under them."""
-    parts = [_text(part) for line in lines for part in _wrapped(line)]
-    parts += [f'<font point-size="9.5">{_text(p)}</font>' for line in small for p in _wrapped(line)]
-    return f"label=<{'<br/>'.join(parts)}>" if parts else 'label=""'
+def label(*lines: str) -> str:
+    """Return the attribute that shows these lines as they are, with long ones wrapped."""
+    return _attribute(part for line in lines for part in textwrap.wrap(legible(line), _LINE))
 
 
-def _wrapped(line: str) -> list[str]:
-    return textwrap.wrap(legible(line), _LINE)
-
-
-def _text(text: str) -> str:
-    r"""Escape text for an HTML-like label, in which Graphviz also expands the likes of \N."""
-    return html.escape(text).replace("\\", "\\\\").replace("]", "&#93;")
+def _attribute(lines: Iterable[str]) -> str:
+    r"""Quote a label, in which Graphviz would expand entities and the likes of \N."""
+    text = r"\n".join(html.escape(line).replace("\\", "\\\\") for line in lines)
+    return f'label="{text}"'
 
 
 def _render(dot: str, kind: str) -> bytes:

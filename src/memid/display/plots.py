@@ -60,7 +60,7 @@ def plot(
     if ax is None:
         bars = result.bars if isinstance(result, Tornado) else getattr(result, "gains", None)
         height = 3.6 if bars is None else 1.5 + 0.3 * min(len(bars), _BARS)
-        _, ax = library("matplotlib.pyplot").subplots(figsize=(7, height), layout="constrained")
+        _, ax = library("matplotlib.pyplot").subplots(figsize=(7.5, height), layout="constrained")
         ax.spines[["top", "right"]].set_visible(False)
     elif not isinstance(ax, library("matplotlib.axes").Axes):
         raise ModelError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
@@ -78,6 +78,7 @@ class _Chart:
         earlier = sum(line.get_gid() == "memid-curve" for line in ax.lines)
         self.colour = _SERIES[earlier % len(_SERIES)]
         self.first = not earlier
+        self.legend: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
     def curve(self, x: Any, y: Any, name: str, **style: Any) -> None:
         self.ax.plot(x, y, color=self.colour, linewidth=2, label=name, gid="memid-curve", **style)
@@ -118,7 +119,7 @@ class _Chart:
 
     def finish(self) -> None:
         if self.ax.get_legend_handles_labels()[0]:
-            self.ax.legend(frameon=False, fontsize="small")
+            self.ax.legend(**self.legend)
 
 
 def _plain(name: str) -> str:
@@ -200,7 +201,8 @@ def _tornado(chart: _Chart, tornado: Tornado) -> None:
     split = np.array([low * high > 0 for low, high in zip(lows, highs, strict=True)])
     for name, moves, colour, side in [("low", lows, ORANGE, -1), ("high", highs, BLUE, 1)]:
         places, heights = rows + side * 0.16 * split, 0.64 - 0.32 * split
-        ax.barh(places, moves, heights, left=base, color=colour, label=f"parameter {name}")
+        ax.barh(places, moves, heights, left=base, color=colour, label=name)
+    chart.legend |= {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderpad": 0}
     for row, bar in enumerate(bars):
         ends = sorted([(bar.at_low, bar.low), (bar.at_high, bar.high)])
         (left, first), (right, second) = ends

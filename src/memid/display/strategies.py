@@ -23,13 +23,14 @@ _COLOURS = [
     ("#fce8ec", "#d1566f"),
     ("#eceef1", GREY),
 ]
-_FRAME = f'style="rounded,filled"; color="{GREY}40"; fillcolor="{GREY}12"; margin=9;'
+_TITLE = f'shape=plain, style="", fontsize=10, fontcolor="{GREY}"'
+_FRAME = f'style="rounded,filled"; color="{GREY}40"; fillcolor="{GREY}12"; margin=7;'
 
 
 def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | None) -> Drawing:
     """Draw a policy graph for each agent, of as many steps as fit."""
     agents = list(dict.fromkeys(p.agent for p in strategy.values() if p.kind == "decision"))
-    statements: list[str] = []
+    graphs: list[tuple[Arcs, list[Step], list[str]]] = []
     shown = deepest = 0
     rare = False
     room = max_nodes
@@ -40,12 +41,12 @@ def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | Non
         if unfolding.stationary and _fits(arcs := unfolding.cycles(), share):
             depth = len(steps)
             names = f"{steps[0].decision.name} … {steps[-1].decision.name}"
-            titles = [label(names, small=[f"{_sees(steps[1]) or 'sees nothing'}, …"])]
+            titles = [label(names, _sees(steps[1], " …"))]
         else:
             depth = _fitting_depth(unfolding, share)
             arcs, deepest = unfolding.arcs(depth), max(deepest, depth)
-            titles = [label(step.decision.name, small=[_sees(step)]) for step in steps[:depth]]
-        statements += _statements(f"a{number}", arcs, steps, titles)
+            titles = [label(step.decision.name, _sees(step)) for step in steps[:depth]]
+        graphs.append((arcs, steps, titles))
         room -= len({head for _, head in arcs})
         shown, rare = shown + depth, rare or unfolding.rare
     decisions = sum(policy.kind == "decision" for policy in strategy.values())
@@ -58,8 +59,9 @@ def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | Non
         )
     if rare:
         notes.append(f"Choices under {RARE:.0%} as likely as the likeliest are left out.")
-    long = deepest > _STEPS_ACROSS_A_PAGE
-    return drawing(statements, direction or ("down" if long else "right"), " ".join(notes))
+    direction = direction or ("down" if deepest > _STEPS_ACROSS_A_PAGE else "right")
+    parts = (_statements(f"a{n}", *graph, direction) for n, graph in enumerate(graphs))
+    return drawing(itertools.chain(*parts), direction, " ".join(notes))
 
 
 def _fits(arcs: Arcs, room: int) -> bool:
@@ -71,27 +73,33 @@ def _fitting_depth(unfolding: Unfolding, room: int) -> int:
     return bisect.bisect_left(depths, True, key=lambda n: not _fits(unfolding.arcs(n), room))
 
 
-def _sees(step: Step) -> str:
-    return f"sees {', '.join(step.observed)}" if step.observed else ""
+def _sees(step: Step, more: str = "") -> str:
+    return f"sees {', '.join(step.observed)}{more}" if step.observed else ""
 
 
 def _statements(
-    start: str, arcs: Arcs, steps: Sequence[Step], titles: Sequence[str]
+    start: str, arcs: Arcs, steps: Sequence[Step], titles: Sequence[str], direction: Direction
 ) -> Iterator[str]:
     """Yield one agent's graph, with a frame around the vertices of each step."""
     vertices = sorted({head for _, head in arcs})
     ids = {None: start} | {vertex: f"{start}_{n}" for n, vertex in enumerate(vertices)}
     if vertices:
-        yield f'{start} [shape=point, height=0.11, color="{GREY}"];'
+        yield f'{start} [shape=point, width=0.1, height=0.1, color="{GREY}"];'
     for step, members in itertools.groupby(vertices, key=lambda vertex: vertex.step):
-        yield f"subgraph cluster_{start}_{step} {{ {titles[step]}; {_FRAME}"
+        frame = f"cluster_{start}_{step}"
+        # Arcs that come from above would cross a frame's own label, so a node stands in for it.
+        beside = direction == "down" and len(titles) > 1
+        yield f"subgraph {frame} {{ {_FRAME}"
+        yield f"  {frame}_title [{titles[step]}, {_TITLE}];" if beside else f"  {titles[step]};"
         for vertex in members:
             fill, line = _COLOURS[steps[step].decision.states.index(vertex.action) % len(_COLOURS)]
             memory = [f"memory {', '.join(vertex.memory)}"] if vertex.memory else []
             yield (
-                f"  {ids[vertex]} [{label(vertex.action, small=memory)}, {SHAPES['decision']}, "
+                f"  {ids[vertex]} [{label(vertex.action, *memory)}, {SHAPES['decision']}, "
                 f'fillcolor="{fill}", color="{line}"];'
             )
+            if beside:
+                yield f"  {frame}_title -> {ids[vertex]} [style=invis, minlen=0, weight=0];"
         yield "}"
     exits = Counter(tail for tail, _ in arcs)
     for (tail, head), ways in arcs.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import itertools
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
@@ -19,7 +18,7 @@ from memid.solvers.plan import Plan
 
 _ROWS = 32
 _ROWS_IN_A_STRATEGY = 8
-_POLICIES = 12
+_COLUMNS_IN_A_STRATEGY = 32
 _CHOICES = 4
 
 _CELL = "text-align:left;padding:0.25em 0.7em"
@@ -46,9 +45,16 @@ def policy_table(policy: Policy, most: int = _ROWS) -> str:
 def strategy_tables(strategy: Strategy) -> str:
     """Put the first policies side by side."""
     most = _ROWS if len(strategy) <= 3 else _ROWS_IN_A_STRATEGY
-    parts = [policy_table(p, most) for p in itertools.islice(strategy.values(), _POLICIES)]
-    if len(strategy) > _POLICIES:
-        parts.append(_remark(f"… and {len(strategy) - _POLICIES:,} more policies"))
+    parts: list[str] = []
+    columns = 0
+    for policy in strategy.values():
+        columns += len(policy.parents) + 1
+        if parts and columns > _COLUMNS_IN_A_STRATEGY:
+            parts.append(
+                _remark(f"… and {len(strategy) - len(parts):,} more, from {policy.name!r}")
+            )
+            break
+        parts.append(policy_table(policy, most))
     style = "display:flex;flex-wrap:wrap;align-items:flex-start;gap:1em 2em;margin:0.5em 0"
     return _verbatim("".join(parts) or _remark("No decisions"), style)
 

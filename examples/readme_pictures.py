@@ -1,0 +1,26 @@
+"""Make the README's two pictures, in docs/images. Needs pygraphviz and matplotlib."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+import memid
+
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+GREY = "#737b86"  # Legible on a light page and on a dark one.
+STYLE = {
+    **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor"], GREY),
+    **dict.fromkeys(["xtick.color", "ytick.color"], GREY),
+    "font.size": 12,
+    "svg.hashsalt": "memid",  # With no date either, the same curve gives the same file.
+}
+
+if __name__ == "__main__":
+    memid.draw(memid.problems.oil_wildcatter().with_memory(2)).save(IMAGES / "diagram.svg")
+
+    curve = memid.value_of_memory(memid.problems.tiger(10), range(1, 7), layout="controller")
+    print(curve)
+    with plt.rc_context(STYLE):
+        ax = memid.plot(curve)
+        ax.set_title("What memory is worth in 10 steps of the tiger problem", loc="left")
+        ax.figure.savefig(IMAGES / "value_of_memory.svg", transparent=True, metadata={"Date": None})
