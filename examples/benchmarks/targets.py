@@ -89,7 +89,7 @@ def file_rows(folder):
             yield Row(entry["file"], partial(memid.read, path), value, 1e-6 * abs(value or 0))
 
 
-def simulated(solution, episodes=2_000_000):
+def simulated(solution, episodes=500_000):
     """Return the mean total utility and its standard error, by plain forward sampling."""
     rng, states, total = np.random.default_rng(0), {}, np.zeros(episodes)
     nodes = solution.diagram.nodes

@@ -86,6 +86,7 @@ class _Search:
         self.space, self.rng, self.climber = space, rng, climber
         self.names, self.hints = list(space.members), hints
         self.pattern_work = self.patterns = 0
+        self.fertile = [len(self.names) - 1]
         # A series is the tables that play one part at successive steps of a repeating model.
         series: dict[Hashable, list[str]] = defaultdict(list)
         self.place: dict[str, tuple[Hashable, int]] = {}
@@ -126,26 +127,30 @@ class _Search:
             self.pattern_work += self.climber.work - before
         elif repeats and self.rng.random() < 0.05:
             self._repeat()
-        elif self.rng.random() < 0.7:
-            self._shake(self._window(), fresh=0.1, steps=4)
         else:
-            self._shake(self._window(), fresh=0.7, steps=16)
+            window, value = self._window(), self.history[-1]
+            fresh, steps = (0.1, 4) if self.rng.random() < 0.7 else (0.7, 16)
+            self._shake([self.names[place] for place in window], fresh, steps)
+            if self.history[-1] > value + NOISE * abs(value):
+                self.fertile.append(window[len(window) // 2])
 
-    def _window(self) -> list[str]:
-        """Choose consecutive tables. The ends of a horizon are special, and get more attention."""
+    def _window(self) -> range:
+        """Choose consecutive tables, favouring the horizon's end and places of recent gains."""
         count = len(self.names)
         longest = min(_WINDOW * self.stride, 2 * count)
         length = round(
             math.exp(self.rng.uniform(math.log(1.5 * min(self.stride, 2)), math.log(longest + 1)))
         )
         length = min(length, count)
-        anchor = self.rng.random()
-        first = (
-            count - length
-            if anchor < 0.3
-            else int(self.rng.integers(-length // 2, count - length + 1))
-        )
-        return self.names[max(first, 0) :][:length]
+        draw = self.rng.random()
+        if draw < 0.35:
+            first = count - length
+        elif draw < 0.65:
+            first = int(self.rng.choice(self.fertile[-5:]) - self.rng.integers(length))
+        else:
+            first = int(self.rng.integers(-length // 2, count - length + 1))
+        first = min(max(first, 0), count - length)
+        return range(first, first + length)
 
     def _shake(self, names: list[str], fresh: float, steps: int) -> None:
         """Blend the window with noise: wholly for a share `fresh` of the batch, else by row."""
