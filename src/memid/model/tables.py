@@ -143,6 +143,7 @@ def first_index(mask: Any) -> tuple[int, ...]:
 
 def _numbers(axes: Axes, table: TableLike, *, names_allowed: bool = False) -> Array:
     axes.check_size()
+    table = _by_label(table)
     if callable(table):
         values = _from_rows(axes, _call(axes, table), names_allowed)
     elif isinstance(table, Mapping) and axes.parents:
@@ -167,6 +168,15 @@ def _numbers(axes: Axes, table: TableLike, *, names_allowed: bool = False) -> Ar
             f"use a finite number{hint}."
         )
     return values
+
+
+def _by_label(table: Any) -> Any:
+    """Turn a labelled pandas Series or DataFrame into a mapping, so that its labels count."""
+    if not hasattr(table, "iloc") or all(
+        type(axis).__name__ == "RangeIndex" for axis in table.axes
+    ):
+        return table
+    return table.to_dict() if table.ndim == 1 else table.to_dict("index")
 
 
 def _array(axes: Axes, values: object, what: str) -> Array:
@@ -197,6 +207,7 @@ def _names(row: object, several: bool) -> list[str]:
 
 
 def _row(axes: Axes, index: tuple[int, ...], row: object, names_allowed: bool) -> Array:
+    row = _by_label(row)
     if axes.states:
         if (
             names_allowed
