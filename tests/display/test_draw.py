@@ -48,6 +48,12 @@ def test_a_hundred_nodes_are_drawn_whole():
     assert (len(d), drawing.note, sorted(texts(drawing.svg))) == (100, "", sorted(d))
 
 
+def test_a_long_diagram_runs_down_the_page_unless_told_otherwise():
+    assert "rankdir=LR" in memid.draw(tiger(2)).dot
+    assert "rankdir=TB" in memid.draw(tiger(10)).dot
+    assert "rankdir=LR" in memid.draw(tiger(10), direction="right").dot
+
+
 def test_a_long_diagram_is_abridged_and_says_so():
     drawing = memid.draw(tiger(2000))
     assert len(graph_of(drawing)[0]) == 150

@@ -17,7 +17,6 @@ MAX_NODES = 150
 
 _LENGTH_PER_NODE = 12
 """A layout's time grows with the total length of the arcs, counted in ranks crossed."""
-_RANKS_ACROSS_A_PAGE = 10
 _OUTLINED_NODES = 30
 _DOTTED = " [style=dotted, penwidth=1.5]"
 
@@ -54,8 +53,7 @@ def draw_diagram(
             f"The first {count:,} of {len(names):,} nodes. memid.draw takes nodes= to choose "
             "others, and max_nodes= to show more."
         )
-    deep = max(ranks.values(), default=0) >= _RANKS_ACROSS_A_PAGE
-    return drawing(statements, direction or ("down" if deep else "right"), note)
+    return drawing(lambda _: statements, direction, note)
 
 
 def diagram_svg(diagram: InfluenceDiagram) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import os
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -25,6 +25,8 @@ SHAPES = {
 _SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 _INK = "#1f2328"
 _LINE = 24
+_PAGE_INCHES = "8.4,10000"
+_LEGIBLE_SCALE = 0.7
 _PNG_DPI = 192
 
 
@@ -35,7 +37,7 @@ class Drawing:
     Attributes
     ----------
     svg : str
-        The picture, with a transparent background.
+        The picture, no wider than a page, with a transparent background.
     dot : str
         Its source, for Graphviz.
     note : str
@@ -47,7 +49,7 @@ class Drawing:
     note: str
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .svg, .png, .pdf or .dot file, as the suffix of `path` says."""
+        """Write a full-size .svg, .png, .pdf or .dot file, as the suffix of `path` says."""
         path = Path(path)
         suffix = path.suffix.lower()
         if suffix not in _SUFFIXES:
@@ -63,8 +65,21 @@ class Drawing:
         return "<Drawing: shown in a notebook, or written by save(path)>"
 
 
-def drawing(statements: Iterable[str], direction: Direction, note: str) -> Drawing:
-    """Lay out DOT statements in memid's style, with a note underneath."""
+def drawing(
+    statements: Callable[[Direction], Iterable[str]], direction: Direction | None, note: str
+) -> Drawing:
+    """Lay out DOT statements, by default in the direction that shrinks less to fit a page."""
+    first = _laid_out(statements(direction or "right"), direction or "right", note)
+    if direction or _scale(first) >= _LEGIBLE_SCALE:
+        return first
+    return max(first, _laid_out(statements("down"), "down", note), key=_scale)
+
+
+def _scale(picture: Drawing) -> float:
+    return float(picture.svg.partition('transform="scale(')[2].split(maxsplit=1)[0])
+
+
+def _laid_out(statements: Iterable[str], direction: Direction, note: str) -> Drawing:
     text = f'fontname="Helvetica", fontsize=10, fontcolor="{GREY}"'
     lines = [
         f"graph [rankdir={'LR' if direction == 'right' else 'TB'}, bgcolor=transparent, pad=0.1, "
@@ -76,8 +91,8 @@ def drawing(statements: Iterable[str], direction: Direction, note: str) -> Drawi
         *([f"{_attribute([' ', *textwrap.wrap(note, 70)])};"] if note else []),
     ]
     dot = "digraph memid {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
-    _, _, rest = _render(dot, "svg").decode().partition("<svg")
-    return Drawing(svg=f'<svg style="max-width:100%;height:auto"{rest}', dot=dot, note=note)
+    svg = _render(dot, "svg", size=_PAGE_INCHES).decode()
+    return Drawing(svg=svg[svg.index("<svg") :], dot=dot, note=note)
 
 
 def label(*lines: str) -> str:
@@ -91,8 +106,9 @@ def _attribute(lines: Iterable[str]) -> str:
     return f'label="{text}"'
 
 
-def _render(dot: str, kind: str) -> bytes:
+def _render(dot: str, kind: str, **attributes: str) -> bytes:
     graph = library("pygraphviz").AGraph(string=dot)
+    graph.graph_attr.update(attributes)
     if kind == "png":
         graph.graph_attr["dpi"] = _PNG_DPI
     return bytes(graph.draw(format=kind, prog="dot"))

@@ -114,7 +114,9 @@ class _Chart:
         self.describe(self.label or title, f"{x}\n({said})" if said else x)
 
     def count_along_x(self) -> None:
-        ticks = library("matplotlib.ticker").MaxNLocator(integer=True, min_n_ticks=1)
+        ticks = library("matplotlib.ticker").MaxNLocator(
+            steps=[1, 2, 5], integer=True, min_n_ticks=1
+        )
         self.ax.xaxis.set_major_locator(ticks)
 
     def finish(self) -> None:

@@ -13,7 +13,8 @@ from memid.display.unfolding import RARE, Arcs, Step, Unfolding, Way
 from memid.model.strategy import Strategy
 
 _ARCS_PER_NODE = 3
-_STEPS_ACROSS_A_PAGE = 7
+_CYCLIC_NODES = 50
+"""A graph with cycles is much slower to lay out, so a larger controller is drawn step by step."""
 _LISTED_WAYS = 4
 _COLOURS = [
     ("#e2eefa", BLUE),
@@ -31,20 +32,20 @@ def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | Non
     """Draw a policy graph for each agent, of as many steps as fit."""
     agents = list(dict.fromkeys(p.agent for p in strategy.values() if p.kind == "decision"))
     graphs: list[tuple[Arcs, list[Step], list[str]]] = []
-    shown = deepest = 0
+    shown = 0
     rare = False
     room = max_nodes
     for number, agent in enumerate(agents[:max_nodes]):
         unfolding = Unfolding(strategy, agent)
         share = room // (min(len(agents), max_nodes) - number)
         steps = unfolding.steps
-        if unfolding.stationary and _fits(arcs := unfolding.cycles(), share):
+        if unfolding.stationary and _fits(arcs := unfolding.cycles(), min(share, _CYCLIC_NODES)):
             depth = len(steps)
             names = f"{steps[0].decision.name} … {steps[-1].decision.name}"
             titles = [label(names, _sees(steps[1], " …"))]
         else:
             depth = _fitting_depth(unfolding, share)
-            arcs, deepest = unfolding.arcs(depth), max(deepest, depth)
+            arcs = unfolding.arcs(depth)
             titles = [label(step.decision.name, _sees(step)) for step in steps[:depth]]
         graphs.append((arcs, steps, titles))
         room -= len({head for _, head in arcs})
@@ -59,9 +60,12 @@ def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | Non
         )
     if rare:
         notes.append(f"Choices under {RARE:.0%} as likely as the likeliest are left out.")
-    direction = direction or ("down" if deepest > _STEPS_ACROSS_A_PAGE else "right")
-    parts = (_statements(f"a{n}", *graph, direction) for n, graph in enumerate(graphs))
-    return drawing(itertools.chain(*parts), direction, " ".join(notes))
+
+    def statements(towards: Direction) -> Iterator[str]:
+        for number, graph in enumerate(graphs):
+            yield from _statements(f"a{number}", *graph, towards)
+
+    return drawing(statements, direction, " ".join(notes))
 
 
 def _fits(arcs: Arcs, room: int) -> bool:
