@@ -47,3 +47,11 @@ def test_play_opens_a_door_only_after_two_like_growls(memory_states):
         assert episode.act(growl_2=first) == "listen"
         assert (episode.act(growl_3=second) == "listen") == (first != second)
         assert episode.done
+
+
+def test_a_solution_in_the_wrong_place_gets_the_fix():
+    s = memid.solve(memid.problems.oil_wildcatter())
+    with pytest.raises(memid.ModelError, match=r"pass its \.strategy"):
+        memid.expected_utility(s.diagram, s)
+    with pytest.raises(memid.ModelError, match=r"pass its \.diagram"):
+        memid.expected_utility(s)

@@ -427,9 +427,10 @@ def table_of(node: Node) -> Array:
 def check_complete(diagram: InfluenceDiagram) -> None:
     """Check that `diagram` is a diagram, and has all its tables."""
     if not isinstance(diagram, InfluenceDiagram):
+        fix = "build one, or load a file with memid.read(path)"
         raise ModelError(
-            f"Expected an InfluenceDiagram, not {type(diagram).__name__}; build one, or load a "
-            "file with memid.read(path)."
+            f"Expected an InfluenceDiagram, not {type(diagram).__name__}; "
+            f"{'pass its .diagram' if hasattr(diagram, 'diagram') else fix}."
         )
     for node in diagram.nodes:
         if not node.has_policy:

@@ -41,6 +41,9 @@ class Episode:
         self._observable = {**observable, **others}
         self._states: dict[str, str] = {}
         self._rng = generator(rng)
+        if agent is not None and self._rng is not rng:
+            # Agents draw independently, even if their episodes are given the same seed.
+            self._rng = self._rng.spawn(len(agents))[sorted(agents).index(agent)]
 
     @property
     def done(self) -> bool:

@@ -138,10 +138,10 @@ def _keep_sharing(
 ) -> None:
     for group in source.groups:
         try:
-            target.share(group)
+            _share(source, target, {name: name for name in group})
             if group[0] in names and len({source[name].agent for name in group}) == len(group):
                 # Agents that share a policy must also remember alike, or the tie binds nothing.
-                target.share(names[name] for name in group if names[name] in target)
+                _share(source, target, {n: names[n] for n in group if names[n] in target})
         except ModelError as error:
             raise ModelError(
                 f"The decisions {listed(group)} share a policy, but with memory their parents "
@@ -154,3 +154,18 @@ def _keep_sharing(
                 "change; call share_rows() on the diagram that with_memory() returns."
             )
         target.share_rows(rows)
+
+
+def _share(source: InfluenceDiagram, target: InfluenceDiagram, heirs: dict[str, str]) -> None:
+    """Tie the nodes that take over a group's parents, if those still pair up as declared."""
+    target.share(heirs.values())
+    orders = {
+        tuple(declared.index(p) if p in declared else None for p in target[heir].parents)
+        for name, heir in heirs.items()
+        for declared in [source[name].parents]
+    }
+    if len(orders) > 1:
+        raise ModelError(
+            "New parents come in order of addition, which pairs them up differently here; add "
+            "them to the diagram in the order in which each decision lists them."
+        )

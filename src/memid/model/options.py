@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from numbers import Integral, Real
 from typing import TypeAlias
 
@@ -45,9 +47,12 @@ def one_of(name: str, value: object, choices: Sequence[str]) -> None:
 
 def generator(rng: Seed) -> np.random.Generator:
     """Turn a seed into a generator. None draws a fresh seed from the operating system."""
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise ModelError(
-            f"rng must be a whole number of at least 0 or a numpy.random.Generator, not {rng!r}."
-        ) from None
+    if not isinstance(rng, np.random.RandomState):  # It cannot spawn streams for restarts.
+        with suppress(TypeError, ValueError):
+            # Spawning changes a seed sequence, and the caller's must give the same answer again.
+            return np.random.default_rng(
+                deepcopy(rng) if isinstance(rng, np.random.SeedSequence) else rng
+            )
+    raise ModelError(
+        f"rng must be a whole number of at least 0 or a numpy.random.Generator, not {rng!r}."
+    )

@@ -53,7 +53,11 @@ class Strategy(Mapping[str, Policy], Printed):
         parents: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
         if not isinstance(policies, Mapping):
-            raise ModelError("A strategy needs a mapping from the names of decisions to policies.")
+            fix = "pass its .strategy" if hasattr(policies, "strategy") else "pass one"
+            raise ModelError(
+                "A strategy needs a mapping from the names of decisions to policies, not "
+                f"{type(policies).__name__}; {fix}."
+            )
         parents = parents or {}
         nodes = {node.name: node for node in diagram.nodes if node.has_policy}
         for name in (*policies, *parents):
@@ -107,7 +111,8 @@ class Strategy(Mapping[str, Policy], Printed):
         agent : str, optional
             Play only this agent's decisions. By default, play all of them in order.
         rng : int or numpy.random.Generator
-            Draws the actions of stochastic policies.
+            Draws the actions of stochastic policies. A seed gives the same draws in every episode,
+            and other ones to each agent; pass one generator to play many different episodes.
         """
         return Episode(self._policies, self._observable, agent, rng)
 
@@ -238,6 +243,13 @@ def _check(diagram: InfluenceDiagram, policies: Mapping[str, Policy]) -> None:
                     "give one table for all of them."
                 )
             sharing.common_value(((f"Node {n!r}", policies[n].table) for n in group), "policies")
+            for name in group[1:]:
+                matching = _counterparts(diagram, policies[group[0]], name)
+                if policies[name].parents != matching:
+                    raise ModelError(
+                        f"Nodes {group[0]!r} and {name!r} share a policy, so that for {name!r} "
+                        f"must look at {listed(matching)}, not {listed(policies[name].parents)}."
+                    )
     for rows in diagram.shared_rows:
         values = []
         for name, situation in rows if rows[0][0] in policies else ():
