@@ -122,9 +122,11 @@ class Attempt:
         space, run, _ = self.best
         if self.exhausted and not self.proved:
             self.status = "limit"
-        elif run.status == "limit" and not self.proved and self.settings.max_iterations is None:
-            work = self.settings.work_limit - self.spent
-            self.search(space, space.strategy(run.tables), work)
+        elif run.status == "limit" and not self.proved:
+            self.status = "limit"  # Whatever became of the runs after it.
+            if self.settings.max_iterations is None:
+                work = self.settings.work_limit - self.spent
+                self.search(space, space.strategy(run.tables), work)
 
     def prove(self, diagram: InfluenceDiagram, parents: Parents, work: float) -> bool:
         """Find the best strategy over `parents` by branch and bound. Return whether it finished."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from memid.errors import ModelError, TooLargeError
 from memid.model.diagram import InfluenceDiagram
+from memid.model.information import Information
 from memid.model.memory import Layout, MemoryStates
 from memid.model.relevance import Parents, declared_parents, full_parents, requisite_parents
 from memid.model.strategy import Strategy
@@ -33,10 +34,11 @@ def approximate(attempt: Attempt) -> None:
         _given_memory(attempt, settings.memory_states)
         attempt.resume()
         return
-    if not settings.stationary:
-        version = diagram if settings.start is None else diagram_for(settings.start, diagram)
-        start = settings.start and fitted(settings.start, version)
-        _search(attempt, version, start, 0.2 if start else 0.03)
+    if settings.start:
+        version = diagram_for(settings.start, diagram, settings.layout, settings.stationary)
+        _search(attempt, version, fitted(settings.start, version), 0.2)
+    elif not settings.stationary:
+        _search(attempt, diagram, None, 0.03)
     # A proof settles a tiny diagram at once. A larger one needs a good strategy to prune with.
     parents = None if settings.stationary or attempt.proved else _few_strategies(diagram)
     if parents and _log_strategies(diagram, parents) < _TINY:
@@ -67,20 +69,25 @@ def _given_memory(attempt: Attempt, size: MemoryStates) -> None:
     if settings.layout or settings.stationary or not isinstance(size, int):
         _search(attempt, version, settings.start and fitted(settings.start, version), 1.0)
         return
-    versions = [version]
-    if size >= _most_actions(attempt.diagram):
+    runs = [(version, _if_it_fits(settings.start, version))]
+    homeless = settings.start if runs[0][1] is None else None
+    if homeless or size >= _most_actions(attempt.diagram):
         with suppress(ModelError):
-            versions.append(attempt.diagram.with_memory(size, layout="controller"))
-    starts: list[Strategy | None] = [None] * len(versions)
-    if settings.start is not None:
-        for index, version in enumerate(versions):
-            with suppress(ModelError):
-                starts[index] = fitted(settings.start, version)
-        if not any(starts):
-            fitted(settings.start, versions[0])
-    for place, (version, start) in enumerate(zip(versions, starts, strict=True)):
+            controller = attempt.diagram.with_memory(size, layout="controller")
+            runs.append((controller, _if_it_fits(settings.start, controller)))
+    if homeless and runs[-1][1] is None:
+        fitted(homeless, version)  # Say why it does not fit.
+    # A start goes first, so that running out of time cannot lose it.
+    runs.sort(key=lambda run: run[1] is None)
+    for place, (version, start) in enumerate(runs):
         if not place or not (attempt.proved or attempt.monitor.expired):
-            _search(attempt, version, start, 0.8 / len(versions))
+            _search(attempt, version, start, 0.8 / len(runs))
+
+
+def _if_it_fits(start: Strategy | None, version: InfluenceDiagram) -> Strategy | None:
+    with suppress(ModelError):
+        return start and fitted(start, version)
+    return None
 
 
 def _search(
@@ -94,6 +101,11 @@ def _search(
     parents = widened(requisite_parents(version, parents), start, version)
     limits = BATCH, math.inf if start else settings.work / _PROPAGATIONS, settings.max_bytes
     space = affordable(version, parents, *limits)
+    if space is None and start:
+        needed = blind_space(version, parents, settings.max_bytes).parents
+        space = affordable(version, widened(needed, start, version), *limits)
+        if space is None:
+            attempt.notes.append("The start did not fit in max_bytes, and was not used.")
     if space is None:
         space, start = narrowed(version, parents, *limits, attempt.monitor.portion(0.4)), None
         total = sum(map(len, parents.values()))
@@ -171,9 +183,17 @@ def _most_actions(diagram: InfluenceDiagram) -> int:
 
 
 def _memory_keeps_ties(diagram: InfluenceDiagram) -> bool:
-    """Whether every shared policy is between agents. Memory would undo a tie within one."""
-    groups = [group for group in diagram.groups if diagram[group[0]].has_policy]
-    return all(len({diagram[name].agent for name in group}) == len(group) for group in groups)
+    """Whether every shared policy is between agents that have shared all their earlier ones.
+
+    Otherwise a memory could tell the members of a group apart, which would undo the tie.
+    """
+    steps = {
+        name: (step, diagram.group(chain[step - 1]) if step else ())
+        for chain in Information(diagram).chains
+        for step, name in enumerate(chain)
+    }
+    groups = [group for group in diagram.groups if group[0] in steps]
+    return all(len({steps[name] for name in group}) == 1 for group in groups)
 
 
 def _log_strategies(diagram: InfluenceDiagram, parents: Parents) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,8 +92,8 @@ class Climber:
             self._ascend(ascent_steps)
             self._sweep(free)
 
-    def _sweep(self, names: Sequence[str]) -> None:
-        for _ in range(_SWEEPS):
+    def _sweep(self, names: Sequence[str], rounds: int = _SWEEPS) -> None:
+        for _ in range(rounds):
             changed = False
             for name in names:
                 table, slope = self.tables[name], self._slope([name])
@@ -175,6 +176,19 @@ class Climber:
         cache.work += 8 * (STEP_WORK + self.tables[group[0]].size)
         first, *rest = (cache[space.derivatives[n]] for name in group for n in space.members[name])
         return sum(rest, first)
+
+
+def hardened(space: PolicySpace, tables: Tables) -> Tables:
+    """Make the free tables deterministic at no loss, which rounding them cannot promise.
+
+    It takes one sweep over the stochastic ones, and no budget cuts that short.
+    """
+    climber = Climber(space, math.inf, Monitor())
+    for name, table in tables.items():
+        climber.put(name, table)
+    free = (name for name in reversed(tables) if name not in climber.tied)
+    climber._sweep([name for name in free if (tables[name] != rounded(tables[name])).any()], 1)
+    return climber.tables
 
 
 def _each(numbers: Array | Mask, table: Array) -> NDArray[Any]:

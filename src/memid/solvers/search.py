@@ -19,7 +19,7 @@ import numpy as np
 
 from memid.model.nodes import Array
 from memid.model.solution import Status
-from memid.solvers.climber import NOISE, Climber, Exhausted
+from memid.solvers.climber import NOISE, Climber, Exhausted, hardened
 from memid.solvers.runs import Monitor, Run
 from memid.solvers.space import PolicySpace, Tables, member, rounded
 
@@ -101,7 +101,7 @@ class _Search:
         self.stride = len(self.names) / self.steps
         self.patience = _PATIENCE + 2 * self.steps if self.names else 0
 
-        self.first = start or space.uniform()
+        self.first = hardened(space, start) if start else space.uniform()
         self._load({n: t if n in climber.tied else rounded(t) for n, t in self.first.items()})
         self.best: tuple[Tables, tuple[float, ...]]
         self.best = dict(climber.tables), (float(climber.values()[0]),)
@@ -111,7 +111,7 @@ class _Search:
         return self.best[1]
 
     def settle(self) -> None:
-        """Climb from the start, which loses nothing of a stochastic one."""
+        """Climb from the start or, without one, from acting at random."""
         self._load(self.first)
         self.climber.climb(self.names)
         self._select(self.names)

@@ -25,7 +25,7 @@ from memid.solvers.exact import exact_bytes, plan_exact, solve_exactly
 from memid.solvers.runs import Monitor, progress_bar
 from memid.solvers.settings import Settings
 from memid.solvers.space import planned
-from memid.solvers.starts import fitted, widened
+from memid.solvers.starts import diagram_for, fitted, widened
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -111,9 +111,12 @@ def solve(
     choose_layout(layout, stationary)
     chooses_memory = method == "auto" and diagram.no_forgetting
     if (layout or stationary) and memory_states is None and not chooses_memory:
+        fix = (
+            "pass memory_states= with them, or" if diagram.no_forgetting else "this is a LIMID, so"
+        )
         raise ModelError(
-            "layout= and stationary= arrange the memory of a no-forgetting diagram; pass "
-            "memory_states= with them, or leave them out."
+            "layout= and stationary= arrange the memory of a no-forgetting diagram; "
+            f"{fix} leave them out."
         )
     if isinstance(start, Solution):
         start = start.strategy
@@ -165,6 +168,8 @@ def _auto(attempt: Attempt) -> Solution | None:
     settings = attempt.settings
     free = settings.memory_states is None and not settings.layout and not settings.stationary
     if free:
+        if settings.start:  # Elimination needs no start, but a wrong one is still an error.
+            fitted(settings.start, diagram_for(settings.start, attempt.diagram))
         with suppress(TooLargeError):
             if solution := solve_exactly(
                 attempt.diagram, settings.max_bytes, settings.work, attempt.monitor
@@ -192,6 +197,8 @@ def _auto(attempt: Attempt) -> Solution | None:
 
 def _exact(attempt: Attempt) -> Solution | None:
     settings, version = attempt.settings, _version(attempt)
+    if settings.start:
+        fitted(settings.start, version)
     solution = solve_exactly(version, settings.max_bytes, math.inf, attempt.monitor)
     if solution and version is attempt.diagram:
         return solution
@@ -202,7 +209,7 @@ def _exact(attempt: Attempt) -> Solution | None:
     except TooLargeError:
         if settings.time_limit is None:
             raise
-        return _auto(attempt)
+        return _auto(attempt)  # Time may be all that elimination lacked, so give some answer.
     if attempt.proved:
         return None
     assert attempt.best is not None

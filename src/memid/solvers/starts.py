@@ -9,8 +9,16 @@ import numpy as np
 
 from memid.errors import ModelError
 from memid.model.diagram import InfluenceDiagram
+from memid.model.memory import Layout
 from memid.model.relevance import Parents
 from memid.model.strategy import Strategy
+
+_ARRANGEMENTS: tuple[tuple[Layout, bool], ...] = (
+    ("summary", False),
+    ("controller", False),
+    ("controller", True),
+)
+"""The values of `layout` and `stationary` that go together."""
 
 
 def fitted(start: Strategy, diagram: InfluenceDiagram) -> Strategy:
@@ -48,16 +56,24 @@ def fitted(start: Strategy, diagram: InfluenceDiagram) -> Strategy:
         ) from None
 
 
-def diagram_for(start: Strategy, diagram: InfluenceDiagram) -> InfluenceDiagram:
-    """Return `diagram`, with the memory nodes that `start` has policies for, if it has any."""
+def diagram_for(
+    start: Strategy,
+    diagram: InfluenceDiagram,
+    layout: Layout | None = None,
+    stationary: bool = False,
+) -> InfluenceDiagram:
+    """Return `diagram`, with the memory nodes that `start` has policies for, if it has any.
+
+    The result respects `layout` and `stationary`, even if `start` then does not fit it.
+    """
     sizes = {name: len(policy.states) for name, policy in start.items() if name not in diagram}
-    if sizes and diagram.no_forgetting:
-        for options in ({"layout": "summary"}, {"layout": "controller"}, {"stationary": True}):
+    for kind, steady in _ARRANGEMENTS if sizes and diagram.no_forgetting else ():
+        if layout in (None, kind) and (steady or not stationary):
             with suppress(ModelError):
-                candidate = diagram.with_memory(sizes, **options)
+                candidate = diagram.with_memory(sizes, layout=kind, stationary=steady)
                 Strategy(candidate, start)
                 return candidate
-    return diagram
+    return diagram.with_memory(1, stationary=True) if stationary else diagram
 
 
 def widened(
