@@ -185,3 +185,14 @@ def test_a_large_tolerance_is_neutral_to_risk():
 def test_bad_tolerance(tolerance):
     with pytest.raises(memid.ModelError, match="risk_tolerance"):
         memid.solve_exponential(oil_wildcatter(), tolerance)
+
+
+def test_a_stationary_controller_stays_stationary_under_risk():
+    d = memid.InfluenceDiagram()
+    for step in "12":
+        d.add_chance(f"x{step}", 2, table=[0.5, 0.5])
+        d.add_decision(f"d{step}", 2, parents=[f"x{step}"])
+        d.add_utility(f"u{step}", parents=[f"d{step}"], table=[0, 2] if step == "1" else [1, 0])
+    s = memid.solve_exponential(d, 5, memory_states=1, stationary=True, max_iterations=1)
+    assert s.diagram == d.with_memory(1, stationary=True)
+    assert s.certainty_equivalent == pytest.approx(2)

@@ -151,3 +151,9 @@ def test_tornado_lists_a_parameter_once_and_takes_ranges():
 def test_bad_questions(call, message):
     with pytest.raises(memid.ModelError, match=message):
         call(oil_wildcatter())
+
+
+def test_a_tornado_refuses_options_that_it_would_ignore():
+    s = memid.solve(memid.problems.oil_wildcatter())
+    with pytest.raises(memid.ModelError, match=r"'reoptimize'.*reoptimise=True"):
+        memid.tornado(s, reoptimize=True)

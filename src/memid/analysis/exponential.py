@@ -148,7 +148,8 @@ def solve_exponential(
             strategy = from_tables(diagram, *policies)
     if strategy is None:
         strategy, bound, status = _approximate(diagram, tolerance, options)
-    version = diagram_for(strategy, diagram.copy())
+    layout, stationary = options.get("layout"), options.get("stationary", False)
+    version = diagram_for(strategy, diagram.copy(), layout, stationary)
     query = Query(version, strategy, None, max_bytes)
     product = Product(query, tolerance)
     if status != "optimal":

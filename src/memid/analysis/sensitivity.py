@@ -267,6 +267,11 @@ def tornado(
     diagram = subject.diagram if isinstance(subject, Solution) else subject
     check_complete(diagram)
     most = whole_number("most", most)
+    if isinstance(subject, Solution) and not reoptimise and (idle := set(options) - {"max_bytes"}):
+        raise ModelError(
+            f"Nothing is solved again, so {listed(sorted(idle))} would have no effect; leave it "
+            "out, or pass reoptimise=True."
+        )
     ends = _ranges(diagram, spread, nodes, ranges or {})
     base = subject if isinstance(subject, Solution) else solved(diagram, options)
     max_bytes = options.get("max_bytes", DEFAULT_MAX_BYTES)
