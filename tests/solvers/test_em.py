@@ -78,3 +78,12 @@ def test_em_warns_of_a_swamping_penalty():
         s = memid.solve(d, method="em")
     assert s.status != "converged"
     assert_sound(d, s)
+
+
+def test_a_thousand_steps_build_convert_and_climb():
+    s = memid.solve(
+        memid.problems.tiger(1000), memory_states=2, method="em", restarts=1, max_iterations=2
+    )
+    assert sum(node.kind == "memory" for node in s.diagram.nodes) == 998
+    assert s.history[0] < s.history[1] < s.history[2] <= s.expected_utility < s.upper_bound
+    assert s.status == "limit"
