@@ -164,3 +164,17 @@ def test_a_static_hidden_node_survives_a_long_record_that_turns():
     record = {f"sign_{step}": [int(step > 200)] for step in range(1, 401)}
     learned = memid.learn(t.unroll(400), record, fixed=["kind", "sign_1"])
     assert learned.log_likelihood == pytest.approx(200 * np.log(0.99 * 0.01))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).minexp > -2000, reason="no extended floats")
+def test_a_state_whose_odds_pass_the_range_of_floats_is_revived():
+    t = memid.TimeSlices()
+    t.add_chance("kind", 2, parents=["kind[t-1]"], table=np.eye(2), initial=[0.5, 0.5])
+    t.add_chance("sign", 2, parents=["kind"], table=[[0.99, 0.01], [0.01, 0.99]])
+    d = t.unroll(400)
+    signs = {f"sign_{step}": "0" if step <= 200 else "1" for step in range(1, 401)}
+
+    posterior = memid.marginals(d, nodes=["kind_1", "kind_400"], evidence=signs)
+    assert [row["0"] for row in posterior.values()] == pytest.approx([0.5, 0.5])
+    fitted = memid.learn(d, {name: [sign] for name, sign in signs.items()}, fixed=list(d))
+    assert fitted.history[-1] == pytest.approx(200 * math.log(0.99 * 0.01))

@@ -200,6 +200,19 @@ class Program:
                 raise TimeoutError
         return [values[slot] for slot in self.results]
 
+    def run_in_range(self, inputs: Mapping[int, Any], deadline: float = math.inf) -> list[Array]:
+        """Run, and if any number underflows, run again in extended precision.
+
+        Rescaling keeps a message's peak at 1, but long evidence can push its other entries below
+        1e-308, and later evidence may make those the likeliest again.
+        """
+        try:
+            with np.errstate(under="raise"):
+                return self.run(inputs, deadline)
+        except FloatingPointError:
+            given = {**self._known, **inputs}
+            return self.run({s: np.asarray(a, np.longdouble) for s, a in given.items()}, deadline)
+
 
 class Cache:
     """A circuit's values, computed on demand and kept until an input that they use changes.

@@ -133,9 +133,9 @@ def evaluate(
     program = Program(network.circuit, results)
     advice = "Raise max_bytes, or use a diagram or policies with fewer arcs."
     Limit("Exact inference", max_bytes, advice).check(program.peak_bytes, program.width)
-    return program.run(
-        {f.slot: tables[n] for n, f in network.tables.items() if n in tables}, deadline
-    )
+    inputs = {f.slot: tables[name] for name, f in network.tables.items() if name in tables}
+    run = program.run_in_range if network.tree.scales else program.run
+    return run(inputs, deadline)
 
 
 class Query:
@@ -195,9 +195,9 @@ class Query:
             family = [*self.parents.get(node.name, node.parents), node.name][: table.ndim]
             states = [self.evidence.get(member) for member in family]
             observed = (*(slice(None) if i is None else slice(i, i + 1) for i in states), ...)
-            joint = np.zeros(table.shape)
+            joint = np.zeros(table.shape, derivative.dtype)
             joint[observed] = derivative * table[observed] if node.states else derivative
-            result[node.name] = np.asarray(joint / joint.sum())
+            result[node.name] = np.asarray(joint / joint.sum(), np.float64)
         return result
 
     def _conflict(self) -> dict[str, int]:

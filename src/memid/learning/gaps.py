@@ -230,7 +230,7 @@ class _Tree:
             total += peak
             terms -= np.where(np.isneginf(peak), 0.0, peak)
             inputs[factor.slot] = np.exp(terms, out=terms).reshape(shape)
-        results = self._program.run(inputs)
+        results = self._program.run_in_range(inputs)
         with np.errstate(divide="ignore"):
             total += np.log(results[len(cells) :]).sum(axis=0).reshape(total.shape)
         for leaf, own, table, outside in zip(
