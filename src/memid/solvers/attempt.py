@@ -43,7 +43,7 @@ class Attempt:
 
     @property
     def proved(self) -> bool:
-        return self.value >= self._target
+        return self.meets_bound(self.value)
 
     @property
     def left(self) -> float:
@@ -66,6 +66,9 @@ class Attempt:
         return bounds.informed_actions(
             self.diagram, self.settings.work / 200, self.settings.max_bytes
         )
+
+    def meets_bound(self, value: float) -> bool:
+        return value >= self._target
 
     def find_bound(self, share: float) -> None:
         """Spend about this share of the budget on an upper bound."""

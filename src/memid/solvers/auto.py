@@ -18,8 +18,13 @@ from memid.solvers.search import BATCH
 from memid.solvers.space import PolicySpace
 from memid.solvers.starts import diagram_for, fitted, widened
 
-SIZES = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-"""The numbers of memory states to try, in turn."""
+_ALONE = {2: 0.04, 4: 0.06, 8: 0.12, 16: 0.3, 32: 0.3, 64: 0.3}
+_TEAM = {2: 0.05, **dict.fromkeys((4, 6, 8, 12, 16, 24, 32, 48, 64), 0.22)}
+"""The numbers of memory states to try, in turn, each with its share of the budget.
+
+Spare states make the search much easier, and for one agent they cost little. In a team the agents'
+states multiply, and coordination takes many restarts, so the memory grows slowly.
+"""
 _PROPAGATIONS = 15
 """Observations are dropped until the budget pays for this many propagations."""
 _PROVABLE = 50
@@ -110,8 +115,9 @@ def _search(
         space, start = narrowed(version, parents, *limits, attempt.monitor.portion(0.4)), None
         total = sum(map(len, parents.values()))
         if dropped := total - sum(map(len, space.parents.values())):
+            what = "the diagram as given" if version is attempt.diagram else "the memory"
             attempt.notes.append(
-                f"To fit, the {dropped} least useful of {total} observations were dropped."
+                f"To fit {what}, the {dropped} least useful of {total} observations were dropped."
             )
     # A large model needs its few propagations, whatever its share.
     work = max(share * attempt.left, _PROPAGATIONS * space.program.work)
@@ -127,7 +133,8 @@ def _grow(attempt: Attempt) -> None:
     tried = [] if attempt.best is None or settings.start else [f"none: {attempt.value:.8g}"]
     previous: tuple[Layout, Strategy] | None = None
     failures = 0
-    for size in SIZES:
+    alone = len(Information(attempt.diagram).chains) == 1
+    for size, share in (_ALONE if alone else _TEAM).items():
         if attempt.proved or (attempt.best and attempt.exhausted):
             break
         if attempt.best and attempt.monitor.remaining < 3 * attempt.best[0].planning_seconds:
@@ -140,8 +147,7 @@ def _grow(attempt: Attempt) -> None:
         layout, space = option
         before = attempt.value
         start = fitted(previous[1], space.diagram) if previous and previous[0] == layout else None
-        work = settings.work * (0.05 if size == SIZES[0] else 0.22)
-        run = attempt.search(space, start, min(attempt.left, work))
+        run = attempt.search(space, start, min(attempt.left, share * settings.work))
         previous = layout, space.strategy(run.tables)
         tried.append(f"{size} ({layout}): {run.value:.8g}")
         failures = 0 if attempt.value > before else failures + 1

@@ -30,6 +30,8 @@ from memid.solvers.starts import diagram_for, fitted, widened
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+_BEST_FOR_MEMORY = "No strategy with this memory is better: that is proved."
+
 
 def solve(
     diagram: InfluenceDiagram,
@@ -203,27 +205,37 @@ def _exact(attempt: Attempt) -> Solution | None:
     if solution and version is attempt.diagram:
         return solution
     if solution:
-        attempt.settings = settings = replace(settings, start=solution.strategy, max_iterations=0)
+        return _for_memory(attempt, solution)
     try:
         _search(attempt, share=0.1)
     except TooLargeError:
         if settings.time_limit is None:
             raise
-        return _auto(attempt)  # Time may be all that elimination lacked, so give some answer.
+        attempt.notes.append("No proof fits in time_limit, so method='auto' took over.")
+        return _auto(attempt)
     if attempt.proved:
         return None
     assert attempt.best is not None
     parents = requisite_parents(version, full_parents(version))
-    if solution or attempt.prove(version, parents, settings.work_limit):
+    if attempt.prove(version, parents, settings.work_limit):
         attempt.status = "converged"
         if version is not attempt.diagram:
-            attempt.notes.append("No strategy with this memory is better: that is proved.")
+            attempt.notes.append(_BEST_FOR_MEMORY)
     elif tied_policies(version):
         attempt.notes.append("Shared policies can be proved optimal only by meeting the bound.")
     else:
         attempt.status = "limit"
         attempt.notes.append("Branch and bound did not finish; a time_limit can give it longer.")
     return None
+
+
+def _for_memory(attempt: Attempt, solution: Solution) -> Solution:
+    """Restate the optimum for a given memory against the diagram that forgets nothing."""
+    attempt.find_bound(0.1)
+    if attempt.meets_bound(solution.expected_utility):
+        return solution
+    notes = (*solution.notes, _BEST_FOR_MEMORY)
+    return replace(solution, upper_bound=attempt.bound, status="converged", notes=notes)
 
 
 def _em(attempt: Attempt) -> None:
