@@ -29,6 +29,7 @@ _WINDOW = 12
 _PERIOD = 4
 """The longest rhythm that a pattern starts from."""
 _PATTERN_SHARE = 0.25
+"""The share of the work that goes to patterns, which cost many shakes each."""
 _PATIENCE = 40
 """The least number of moves without a gain after which the search has converged."""
 
@@ -73,7 +74,22 @@ def search(
 
 
 class _Search:
-    """The best strategy so far, and the moves."""
+    """The best strategy so far, and the moves.
+
+    A *series* is the tables that play one part for one agent at successive steps of a repeating
+    model. They are recognised by kind, shape and mask, so no model needs to declare them.
+
+    Attributes
+    ----------
+    series, place : dict
+        Each table's series, and its part and step in that.
+    steps, stride
+        The length of the longest series, and the number of tables for each of its steps.
+    fertile : list of int
+        The positions, among `names`, at which shakes have gained.
+    best : tuple
+        The tables, and the history of their value.
+    """
 
     def __init__(
         self,
@@ -87,7 +103,6 @@ class _Search:
         self.names, self.hints = list(space.members), hints
         self.pattern_work = self.patterns = 0
         self.fertile = [len(self.names) - 1]
-        # A series is the tables that play one part at successive steps of a repeating model.
         series: dict[Hashable, list[str]] = defaultdict(list)
         self.place: dict[str, tuple[Hashable, int]] = {}
         for name in self.names:
@@ -129,6 +144,7 @@ class _Search:
             self._repeat()
         else:
             window, value = self._window(), self.history[-1]
+            # Mostly quick nudges, and now and then a slow, largely fresh start.
             fresh, steps = (0.1, 4) if self.rng.random() < 0.7 else (0.7, 16)
             self._shake([self.names[place] for place in window], fresh, steps)
             if self.history[-1] > value + NOISE * abs(value):
@@ -138,10 +154,9 @@ class _Search:
         """Choose consecutive tables, favouring the horizon's end and places of recent gains."""
         count = len(self.names)
         longest = min(_WINDOW * self.stride, 2 * count)
-        length = round(
-            math.exp(self.rng.uniform(math.log(1.5 * min(self.stride, 2)), math.log(longest + 1)))
-        )
-        length = min(length, count)
+        shortest = 1.5 * min(self.stride, 2)
+        logarithm = self.rng.uniform(math.log(shortest), math.log(longest + 1))
+        length = min(round(math.exp(logarithm)), count)
         draw = self.rng.random()
         if draw < 0.35:
             first = count - length
