@@ -81,7 +81,7 @@ def table2(arguments):
         network = memid.read(arguments.networks / f"{name}.bif")
         for count in counts[:1] if arguments.quick else counts:
             families[name, count] = partial(problems.from_network, network, count)
-    table("Table 2", families, 1 if arguments.quick else 5)
+    table("Table 2", families, 1 if arguments.quick else 3)
     print("\nPublished: EM loses at most 1.5%, in about 0.22 s and 3.4-4.6 MB. The exact baseline")
     print("takes 11-47 s and 760 MB.")
 

@@ -1,12 +1,14 @@
 """A large-neighbourhood search over strategies, on the same engine as EM.
 
 The search keeps one strategy. A *move* makes a batch of variants, climbs from each, and keeps the
-best if it is no worse. There are three kinds:
+best if it is no worse. There are four kinds:
 
 - *shake*: mix noise into a window of consecutive tables.
 - *pattern*: start afresh with tables that repeat every few steps, train them on the first steps,
   and apply them throughout. Long horizons reward a rhythm that no local change can reach.
 - *repeat*: copy a short stretch of the strategy over the steps around it.
+- *relay*: let a memory node copy one observation, and the next ones pass it on. Noise cannot find
+  that, since a chain of random tables carries almost nothing.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from memid.model.nodes import Array
 from memid.model.solution import Status
 from memid.solvers.climber import NOISE, Climber, Exhausted, hardened
 from memid.solvers.runs import Monitor, Run
-from memid.solvers.space import PolicySpace, Tables, member, rounded
+from memid.solvers.space import PolicySpace, Tables, member, one_hot, rounded
 
 BATCH = 16
 _WINDOW = 12
@@ -114,6 +116,16 @@ class _Search:
         self.series = {name: names for names in series.values() for name in names}
         self.steps = max(map(len, series.values()), default=1)
         self.stride = len(self.names) / self.steps
+        # A relay needs a memory that decisions read beside their observations, as in Algorithm 1.
+        beside = {p for names in space.parents.values() if len(names) > 1 for p in names}
+        direct = {names[0] for names in space.parents.values() if len(names) == 1}
+        self.relays = [
+            name
+            for name in self.names
+            if space.diagram[name].kind == "memory"
+            and space.parents[name]
+            and name in beside - direct - set(climber.tied)
+        ]
         self.patience = _PATIENCE + 2 * self.steps if self.names else 0
 
         self.first = hardened(space, start) if start else space.uniform()
@@ -140,6 +152,8 @@ class _Search:
             self.patterns += 1
             self._pattern(1 + (self.patterns - 1) % _PERIOD)
             self.pattern_work += self.climber.work - before
+        elif len(self.relays) > 1 and self.rng.random() < 0.2:
+            self._relay()
         elif repeats and self.rng.random() < 0.05:
             self._repeat()
         else:
@@ -222,6 +236,27 @@ class _Search:
             copies[name] = np.concatenate([tables[series[i]] for i in source])
         self._load(copies)
         self._finish_leader(changed_only=True)
+
+    def _relay(self) -> None:
+        """Let each member of the batch carry a different observation for a different stretch."""
+        rng, space, batch = self.rng, self.space, self.space.batch
+        offset = int(rng.integers(max(len(self.relays) - 2 * _WINDOW, 0) + 1))
+        relays = self.relays[offset : offset + 2 * _WINDOW]
+        first = rng.integers(len(relays) - 1, size=batch)
+        last = np.where(rng.random(batch) < 0.5, len(relays), rng.integers(first, len(relays)))
+        for place, name in enumerate(relays):
+            *situations, states = space.shapes[name]
+            # The previous memory is the first parent, so that is what the later nodes copy.
+            axes = np.where(first == place, rng.integers(len(situations), size=batch), 0)
+            copies = one_hot(np.indices(situations)[axes] % states, states)
+            active = ((first <= place) & (place <= last)).reshape(
+                batch, *[1] * len(space.shapes[name])
+            )
+            self.climber.put(name, np.where(active, copies, self.climber.tables[name]))
+        names = self.names[self.names.index(relays[0]) : self.names.index(relays[-1]) + 2]
+        names = list(dict.fromkeys([*names, *self.climber.tied]))
+        self.climber.climb(names)
+        self._select(names)
 
     def _finish_leader(self, *, changed_only: bool = False) -> None:
         """Climb from the batch's best strategy alone, which is cheap on a long horizon."""
