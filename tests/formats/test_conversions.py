@@ -128,7 +128,7 @@ def test_to_networkx():
     assert (graph.nodes["Go"]["kind"], graph.graph["no_forgetting"]) == ("decision", True)
 
 
-def test_a_missing_package_names_its_extra(monkeypatch):
+def test_a_missing_package_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyagrum", None)
-    with pytest.raises(ImportError, match=r"memid\[pyagrum\]"):
+    with pytest.raises(ImportError, match="pip install pyagrum"):
         memid.to_pyagrum(picnic())

@@ -296,7 +296,7 @@ def test_only_the_bayesian_extras_need_scipy(lawn, monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.special", None)
     learned = memid.learn(lawn, DATA)
     assert learned.sample(0) != learned.diagram
-    with pytest.raises(ImportError, match=r"memid\[bayes\]"):
+    with pytest.raises(ImportError, match="pip install scipy"):
         learned.interval("sky")
 
 

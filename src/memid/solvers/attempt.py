@@ -22,6 +22,7 @@ from memid.solvers.space import PolicySpace
 EM_RESTARTS = 8
 EM_ITERATIONS = 500
 EM_TOLERANCE = 1e-8
+_HINT_WORK = 40_000_000
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Attempt:
         if self.monitor.remaining < 1:
             return {}
         return bounds.informed_actions(
-            self.diagram, self.settings.work / 200, self.settings.max_bytes
+            self.diagram, max(self.settings.work / 200, _HINT_WORK), self.settings.max_bytes
         )
 
     def meets_bound(self, value: float) -> bool:
