@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from memid.inference import kernels
 
 settings.register_profile(
     "memid",
@@ -9,3 +12,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("memid")
+
+
+@pytest.fixture(params=["shortcut", "join tree"])
+def _both_paths(request, monkeypatch):
+    """Diagrams that an oracle can check are so small that they would skip the join tree."""
+    if request.param == "join tree":
+        monkeypatch.setattr(kernels, "_TINY", 0)

@@ -40,7 +40,7 @@ def memid_solver(diagram):
 
 def pyagrum_solver(diagram):
     """Return a call that solves the diagram in pyAgrum, with policies. Converting is not timed."""
-    model = memid.to_pyagrum(diagram)
+    model = memid.to_pyagrum(memid.unshare(diagram))
     order = [node.name for node in diagram.nodes if node.kind == "decision"]
 
     def solve():

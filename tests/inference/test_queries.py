@@ -39,13 +39,17 @@ def test_queries_equal_enumeration(d, data):
     assert memid.expected_utility(d, strategy, evidence=evidence) == pytest.approx(value)
 
 
+@pytest.mark.usefixtures("_both_paths")
 @pytest.mark.parametrize("method", ["exact", "em"])
-@given(d=diagrams())
-def test_reachable_rows_are_those_with_probability(method, d):
-    s = memid.solve(d, method=method, max_iterations=2)
-    joint = enumerate_joint(s.diagram, s.strategy)
-    for policy in s.strategy.values():
-        assert np.array_equal(policy.reachable, margin(s.diagram, joint, policy.parents) > 0)
+def test_reachable_rows_are_those_with_probability(method):
+    @given(diagrams())
+    def check(d):
+        s = memid.solve(d, method=method, max_iterations=2)
+        joint = enumerate_joint(s.diagram, s.strategy)
+        for policy in s.strategy.values():
+            assert np.array_equal(policy.reachable, margin(s.diagram, joint, policy.parents) > 0)
+
+    check()
 
 
 def test_long_evidence_does_not_underflow():

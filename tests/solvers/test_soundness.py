@@ -31,6 +31,7 @@ def optimum(diagram):
         reject()
 
 
+@pytest.mark.usefixtures("_both_paths")
 @pytest.mark.parametrize("kind", KINDS)
 def test_exact_equals_enumeration(kind):
     @given(KINDS[kind])
@@ -44,6 +45,7 @@ def test_exact_equals_enumeration(kind):
     check()
 
 
+@pytest.mark.usefixtures("_both_paths")
 @pytest.mark.filterwarnings("ignore:Utility 'Ban' holds")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("no_forgetting", [True, False])
@@ -78,13 +80,17 @@ def test_claims_are_true_with_memory(method, layout, d):
     assert_sound(d, memid.solve(d, method=method, memory_states=2, layout=layout, max_iterations=2))
 
 
-@given(ANY)
-def test_every_relaxation_is_an_upper_bound(d):
-    best = optimum(d)
-    for lag in (None, 0, 1, 2, math.inf):
-        elimination = Elimination(d, 2**30)
-        elimination.relax(lag)
-        assert elimination.program(elimination.value()).run()[0][0] >= best - 1e-9
+@pytest.mark.usefixtures("_both_paths")
+def test_every_relaxation_is_an_upper_bound():
+    @given(ANY)
+    def check(d):
+        best = optimum(d)
+        for lag in (None, 0, 1, 2, math.inf):
+            elimination = Elimination(d, 2**30)
+            elimination.relax(lag)
+            assert elimination.program(elimination.value()).run()[0][0] >= best - 1e-9
+
+    check()
 
 
 @given(diagrams(no_forgetting=False))

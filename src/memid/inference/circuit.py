@@ -96,6 +96,12 @@ class Circuit:
         kernel, scope = kernels.summation(a.scope, keep, self.sizes)
         return self.apply(kernel, (a,), scope)
 
+    def enumerate(self, factors: Sequence[Factor], keep: Set[int]) -> Factor:
+        """Multiply `kernels.tiny` factors and sum out all but `keep`, in one step."""
+        scopes = [factor.scope for factor in factors]
+        scope = tuple(sorted(keep & set().union(*scopes)))
+        return self.apply(kernels.enumeration(scopes, scope), factors, scope)
+
     def add(self, a: Factor, b: Factor) -> Factor:
         return self.elementwise(np.add, *((b, a) if a.size <= b.size else (a, b)))
 

@@ -9,10 +9,11 @@ the derivative of both with respect to it.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
+from functools import reduce
 from typing import NamedTuple
 
 from memid.inference.circuit import Circuit, Factor, Limit
-from memid.inference.kernels import BATCH, Sizes, volume
+from memid.inference.kernels import BATCH, Sizes, tiny, volume
 from memid.inference.ordering import Merge, merge_order
 
 _EVIDENCE = -2
@@ -140,6 +141,24 @@ class JoinTree:
             probability = circuit.divide(probability, scales[-1])
             utility = utility and circuit.divide(utility, scales[-1])
         return Message(probability, utility, heads)
+
+
+def expectation(
+    circuit: Circuit, tables: Sequence[Factor], rewards: Sequence[Factor], given: Set[int]
+) -> Factor | None:
+    """Return the expected sum of `rewards` under conditional `tables`, for each state of `given`.
+
+    It is 0 in a state that cannot occur, and None without rewards.
+    """
+    if rewards and tiny([factor.scope for factor in (*tables, *rewards)], circuit.sizes):
+        terms = [circuit.enumerate([*tables, reward], given) for reward in rewards]
+        utility: Factor | None = reduce(circuit.add, terms)
+        observed = any(table.scope[-1] in given for table in tables)
+        probability = circuit.enumerate(tables, given) if observed else None
+    else:
+        leaves = [*map(Message.conditional, tables), *map(Message.reward, rewards)]
+        probability, utility, _ = JoinTree(circuit, leaves, given).root
+    return circuit.divide(utility, probability) if utility and probability else utility
 
 
 def _refuse_if_hopeless(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from string import ascii_letters
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ BATCH = -1
 and an input whose batch has one member stands for all of them."""
 _ANY = -1
 """The length that numpy's `reshape` works out for itself."""
+_TINY = 1024
 
 
 def volume(scope: Iterable[int], sizes: Sizes) -> int:
@@ -88,6 +90,21 @@ def summation(source: Scope, keep: Collection[int], sizes: Sizes) -> tuple[Kerne
         return (np.ones(len(a)) @ a).reshape(shape)
 
     return kernel, scope
+
+
+def tiny(scopes: Collection[Scope], sizes: Sizes) -> bool:
+    """Whether visiting every joint state of some tables is quicker than planning how not to."""
+    variables = set().union(*scopes)
+    few = 0 < len(scopes) < 16 and len(variables) < 16 and BATCH not in variables
+    return few and volume(variables, sizes) <= _TINY
+
+
+def enumeration(scopes: Sequence[Scope], result: Scope) -> Kernel:
+    """Multiply `tiny` tables and sum out all but `result`, in one call."""
+    letters = dict(zip(set().union(*scopes), ascii_letters, strict=False))
+    *given, wanted = ("".join([letters[v] for v in scope]) for scope in (*scopes, result))
+    formula = f"{','.join(given)}->{wanted}"
+    return lambda *tables: np.asarray(np.einsum(formula, *tables))
 
 
 def alignment(source: Scope, target: Scope) -> Kernel:

@@ -10,11 +10,12 @@ import numpy as np
 
 from memid.errors import ModelError, listed
 from memid.inference.circuit import Factor, Limit, Program
+from memid.inference.kernels import enumeration, tiny
 from memid.inference.network import Network
 from memid.model.diagram import InfluenceDiagram, check_complete, table_of
 from memid.model.nodes import Array, Mask, name_list, state_index
 from memid.model.options import DEFAULT_MAX_BYTES, byte_limit
-from memid.model.relevance import Parents
+from memid.model.relevance import Parents, ancestors
 from memid.model.strategy import Strategy
 
 
@@ -113,7 +114,19 @@ def reachable(
 ) -> dict[str, Mask]:
     """Return, for each situation of each policy, whether it has a positive probability."""
     rows: dict[str, Mask] = {name: np.array(True) for name in parents}
-    if seeing := [name for name in parents if parents[name]]:
+    seeing = [name for name in parents if parents[name]]
+    causes = ancestors(diagram, parents, [parent for name in seeing for parent in parents[name]])
+    variables = {name: v for v, name in enumerate(causes)}
+    scopes = [
+        tuple([variables[member] for member in (*parents.get(name, diagram[name].parents), name)])
+        for name in causes
+    ]
+    if tiny(scopes, {v: len(diagram[name].states) for name, v in variables.items()}):
+        factors = [tables[name] if name in tables else diagram[name].table for name in causes]
+        for name in seeing:
+            situation = tuple([variables[parent] for parent in parents[name]])
+            rows[name] = enumeration(scopes, situation)(*factors) > 0
+    elif seeing:
         network = Network(diagram, parents, seeing)
         results = [network.probability_derivative(name) for name in seeing]
         chances = evaluate(network, results, tables, max_bytes, deadline)

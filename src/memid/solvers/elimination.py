@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from memid.inference.circuit import Factor, Program
-from memid.inference.jointree import JoinTree, Message
+from memid.inference.jointree import expectation
 from memid.inference.kernels import BATCH, volume
 from memid.inference.network import number
 from memid.model.diagram import InfluenceDiagram
@@ -134,9 +134,8 @@ class Elimination:
 
     def value(self) -> Factor:
         """The maximal expected utility, once no decision is open."""
-        leaves = [Message.conditional(table) for table in self._tables.values()]
-        leaves += [Message.reward(table) for table in self._rewards.values()]
-        return self.circuit.align(JoinTree(self.circuit, leaves).root.utility, (BATCH,), 0.0)
+        tables, rewards = list(self._tables.values()), list(self._rewards.values())
+        return self.circuit.align(expectation(self.circuit, tables, rewards, set()), (BATCH,), 0.0)
 
     def program(self, *results: Factor) -> Program:
         """Plan a run that gives `results`, and then the choices that `policies` takes."""
@@ -184,14 +183,9 @@ class Elimination:
         circuit, name, start = self.circuit, self._names[decision], len(self.circuit.steps)
 
         terms = [self._rewards[r] for r in rewards if observed.issuperset(self._arcs[r])]
-        if tables:
-            leaves = [Message.conditional(self._tables[v]) for v in tables]
-            leaves += [
-                Message.reward(self._rewards[r]) for r in rewards if self._rewards[r] not in terms
-            ]
-            probability, utility, _ = JoinTree(circuit, leaves, observed).root
-            assert utility is not None
-            terms.append(circuit.divide(utility, probability) if probability else utility)
+        uncertain = [self._rewards[r] for r in rewards if self._rewards[r] not in terms]
+        if mean := expectation(circuit, [self._tables[v] for v in tables], uncertain, observed):
+            terms.append(mean)
         terms.sort(key=lambda term: term.size)
         values = terms[0]
         for term in terms[1:]:

@@ -25,7 +25,8 @@ class Plan(Printed):
     ----------
     method : {"exact", "em", "search"}
     width : int
-        The number of variables in the largest clique, less one.
+        The number of variables in the largest clique, less one. Elimination does not split a
+        clique of up to 1,024 joint states, so on a tiny diagram this can exceed the treewidth.
     bytes : int
         The estimated peak memory for tables, which is what `max_bytes` is compared with.
     parameters : int
