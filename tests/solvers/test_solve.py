@@ -127,3 +127,22 @@ def test_dead_workers_do_not_cost_the_solve():
     ):
         s = run("em", executor=pool)
     assert_sound(tiger(4), s)
+
+
+def test_restarts_divide_a_time_limit(monkeypatch):
+    monkeypatch.setattr(Monitor, "remaining", 1.0)  # Only the budget of work can stop them.
+    d = tiger(30).with_memory(4, layout="controller")
+    s = memid.solve(d, method="search", restarts=4, time_limit=0.2)
+    assert (len(s.restart_values), s.status) == (4, "limit")
+
+
+def test_jobs_that_waited_past_the_deadline_are_not_restarts():
+    class StartsLate(ThreadPoolExecutor):
+        jobs = itertools.count()
+
+        def submit(self, function, job, monitor):
+            return super().submit(function, job, Monitor(0) if next(self.jobs) else monitor)
+
+    with StartsLate(1) as pool:
+        s = run("search", executor=pool)
+    assert s.restart_values == run("search").restart_values[:1]

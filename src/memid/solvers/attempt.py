@@ -102,6 +102,8 @@ class Attempt:
             self.find_bound(0.1)
         settings = self.settings
         seeds = settings.rng.spawn(settings.restarts or 1)
+        if len(seeds) > 1:  # Left to the clock alone, the first could take all the time.
+            work = min(work, settings.work)
         jobs = [
             partial(
                 search,

@@ -104,6 +104,11 @@ def best_of(
     return Run(best.tables, best.history, status or best.status, values, sum(r.work for r in runs))
 
 
+def _if_in_time(job: Callable[[Monitor], Run], monitor: Monitor) -> Run | None:
+    """Run a job on a worker, unless it waited there past the deadline."""
+    return None if monitor.expired else job(monitor)
+
+
 def _gather(
     jobs: Sequence[Callable[[Monitor], Run]], executor: Executor, monitor: Monitor, runs: list[Run]
 ) -> None:
@@ -113,7 +118,7 @@ def _gather(
     futures, errors = [], []
     try:
         for job in jobs:
-            futures.append(executor.submit(job, Monitor(monitor.deadline)))
+            futures.append(executor.submit(_if_in_time, job, Monitor(monitor.deadline)))
     except RuntimeError as error:  # A pool that is broken or shut down takes no more work.
         errors += [repr(error)] * (len(jobs) - len(futures))
     try:
@@ -122,16 +127,17 @@ def _gather(
                 [future],
                 None if monitor.remaining == math.inf else max(monitor.remaining + _GRACE, 0),
             )
-            if future.done() and not future.cancelled() and future.exception() is None:
-                monitor.report(future.result().value)
+            done = future.done() and not future.cancelled() and future.exception() is None
+            if done and (run := future.result()):
+                monitor.report(run.value)
     finally:
         for future in futures:
             if not future.done():
                 future.cancel()
             elif future.cancelled() or future.exception() is not None:
                 errors.append("cancelled" if future.cancelled() else repr(future.exception()))
-            else:
-                runs.append(future.result())
+            elif run := future.result():
+                runs.append(run)
     if errors:
         warnings.warn(
             f"{len(errors)} of {len(jobs)} jobs were lost on the executor ({errors[0]}), and their "
