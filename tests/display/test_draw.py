@@ -74,7 +74,7 @@ def test_names_stay_text(name):
     d = named(name)
     assert sorted(texts(memid.draw(d).svg)) == sorted([name, "act", f"(agent {name})", "gain"])
     assert sorted(texts(memid.draw(memid.solve(d)).svg)) == sorted(
-        ["act", f"sees {name}", name, name, "other", "else"]
+        ["act", f"sees {name}", name, name, name, "other", "else"]
     )
 
 
@@ -222,3 +222,35 @@ def test_without_pygraphviz_a_notebook_shows_text_and_draw_names_the_command(mon
 def test_importing_memid_loads_neither_library():
     code = "import memid, sys; assert not {'matplotlib', 'pygraphviz'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_policy_graph_names_every_observation():
+    d = memid.InfluenceDiagram()
+    signs = [f"laboratory_result_{i}" for i in range(6)]
+    for sign in signs:
+        d.add_chance(sign, ["within_normal_range", "outside_normal_range"], table=[0.5, 0.5])
+    d.add_decision("act", 2, parents=signs)
+    strategy = memid.Strategy(d, {"act": np.eye(2)[np.indices([2] * 6).sum(axis=0) % 2]})
+    text = " ".join(texts(memid.draw(strategy).svg))
+    assert all(sign in text for sign in signs)
+    assert "…" not in text
+
+
+def test_a_random_choice_is_not_drawn_as_certain_when_the_others_are_rare():
+    d = memid.InfluenceDiagram()
+    d.add_decision("act", 200)
+    strategy = memid.Strategy(d, {"act": [0.4, *[0.6 / 199] * 199]})
+    assert "(0.4)" in texts(memid.draw(strategy).svg)
+
+
+def test_a_teams_graphs_name_their_agents():
+    d = dec_tiger(2)
+    agents = {node.agent for node in d.nodes if node.kind == "decision"}
+    assert agents <= set(texts(memid.draw(memid.Strategy.uniform(d)).svg))
+
+
+@pytest.mark.parametrize("name", ["a\u200cb", "a\u3000b", "a\xa0b"])
+def test_joiners_and_other_scripts_spaces_are_text(name):
+    d = memid.InfluenceDiagram()
+    d.add_chance(name, 2)
+    assert list(texts(memid.draw(d).svg)) == [name]

@@ -135,3 +135,34 @@ def test_bad_input(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="needs matplotlib; run: pip install"):
         memid.plot(s)
+
+
+@pytest.mark.parametrize("safe", [100, 0])
+def test_uncertainty_about_a_safe_strategy_is_one_spike(safe):
+    d = memid.InfluenceDiagram()
+    d.add_chance("luck", list("xyz"))
+    d.add_decision("act", ["safe", "risky"])
+    d.add_utility("gain", parents=["luck", "act"], table=[[safe, -500], [safe, -1], [safe, -3]])
+    spread = memid.parameter_uncertainty(memid.learn(d, {"luck": list("xyzxx")}), samples=100)
+    x, y = memid.plot(spread).lines[0].get_data()
+    assert (x[1] + x[2]) / 2 == pytest.approx(safe)
+    assert y[1] * (x[2] - x[1]) == pytest.approx(1)
+
+
+def test_tornado_bars_with_long_names_differ():
+    d = memid.InfluenceDiagram()
+    causes = ["patient_condition", "smoking_status", "age_group_at_entry"]
+    for cause in causes:
+        d.add_chance(cause, ["low", "high"], table=[0.5, 0.5])
+    d.add_chance(
+        "treatment_outcome", ["recovered", "ill"], parents=causes, table=np.full([2] * 4, 0.5)
+    )
+    d.add_utility("gain", parents=["treatment_outcome"], table=[1, 0])
+    labels = [text.get_text() for text in memid.plot(memid.tornado(d)).get_yticklabels()]
+    assert len(set(labels)) == len(labels) > 8
+
+
+def test_amounts_of_money_are_written_in_full():
+    d = memid.InfluenceDiagram()
+    d.add_utility("gain", table=112_500)
+    assert "mean 112,500" in shown(memid.plot(memid.risk_profile(memid.solve(d))))

@@ -16,6 +16,7 @@ from memid.inference.queries import Query, utility_names
 from memid.model.diagram import table_of
 from memid.model.nodes import Array, name_list, unused_name
 from memid.model.options import DEFAULT_MAX_BYTES, Seed, generator, whole_number
+from memid.model.printed import Printed
 from memid.model.relevance import ancestors
 from memid.model.strategy import Strategy
 
@@ -24,7 +25,7 @@ _SCRATCH_BYTES = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Simulation:
+class Simulation(Printed):
     """Independent runs of a strategy. ``simulation[name]`` is one node's column.
 
     Attributes

@@ -96,8 +96,13 @@ def _laid_out(statements: Iterable[str], direction: Direction, note: str) -> Dra
 
 
 def label(*lines: str) -> str:
-    """Return the attribute that shows these lines as they are, with long ones wrapped."""
-    return _attribute(part for line in lines for part in textwrap.wrap(legible(line), _LINE))
+    """Return the attribute that shows these names, one a line, with long ones wrapped."""
+    return wrapped(*map(legible, lines))
+
+
+def wrapped(*lines: str) -> str:
+    """Return the attribute for lines made of `legible` names. Nothing more is left out."""
+    return _attribute(part for line in lines for part in textwrap.wrap(line, _LINE))
 
 
 def _attribute(lines: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SERIES = [BLUE, ORANGE, GREEN, "#9569cf", "#d1566f"]
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1.2, "linestyle": "--", "zorder": 1}
 _BARS = 30
+_LINE = 56
 _MARKED = 12
 _DRAWN_POINTS = 2000
 
@@ -57,24 +59,26 @@ def plot(
             f"plot takes one of {listed(kind.__name__ for kind in _CHARTS)}, not "
             f"{type(result).__name__}; memid.draw draws a diagram or a strategy."
         )
+    fresh = ax is None
     if ax is None:
-        bars = result.bars if isinstance(result, Tornado) else getattr(result, "gains", None)
-        height = 3.6 if bars is None else 1.5 + 0.3 * min(len(bars), _BARS)
-        _, ax = library("matplotlib.pyplot").subplots(figsize=(7.5, height), layout="constrained")
+        _, ax = library("matplotlib.pyplot").subplots(figsize=(7.5, 3.6), layout="constrained")
         ax.spines[["top", "right"]].set_visible(False)
     elif not isinstance(ax, library("matplotlib.axes").Axes):
         raise ModelError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
-    chart = _Chart(ax, None if label is None else _plain(str(label)))
+    chart = _Chart(ax, None if label is None else _plain(str(label)), fresh)
     _CHARTS[type(result)](chart, result)
     chart.finish()
     return chart.ax
 
 
 class _Chart:
-    """Axes, with the colour and the name of the result that is being added to them."""
+    """Axes, with the colour and the name of the result that is being added to them.
 
-    def __init__(self, ax: Axes, label: str | None) -> None:
-        self.ax, self.label = ax, label
+    A `fresh` figure is ours, and may be resized.
+    """
+
+    def __init__(self, ax: Axes, label: str | None, fresh: bool) -> None:
+        self.ax, self.label, self.fresh = ax, label, fresh
         earlier = sum(line.get_gid() == "memid-curve" for line in ax.lines)
         self.colour = _SERIES[earlier % len(_SERIES)]
         self.first = not earlier
@@ -94,7 +98,7 @@ class _Chart:
 
     def bound(self, value: float) -> None:
         if np.isfinite(value):
-            text = f"upper bound {value:.6g}"
+            text = f"upper bound {_number(value, 6)}"
             if text not in self.ax.get_legend_handles_labels()[1]:
                 self.ax.axhline(value, label=text, **_GUIDE)
 
@@ -106,7 +110,12 @@ class _Chart:
 
     def rows(self, title: str, x: str, names: list[str], total: int, *remarks: str) -> None:
         """Describe a chart of horizontal bars, with the first at the top."""
-        self.ax.set_yticks(range(len(names)), [_plain(name) for name in names], fontsize="small")
+        texts = [_plain(name, lines=5) for name in names]
+        self.ax.set_yticks(range(len(names)), texts, fontsize="small")
+        if self.fresh:
+            row = 0.3 + 0.14 * max((text.count("\n") for text in texts), default=0)
+            figure: Any = self.ax.figure
+            figure.set_figheight(1.5 + row * len(names))
         self.ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
         self.ax.tick_params(axis="y", length=0)
         cut = f"first {len(names)} of {total:,}" if total > len(names) else ""
@@ -124,9 +133,16 @@ class _Chart:
             self.ax.legend(**self.legend)
 
 
-def _plain(name: str) -> str:
-    """Keep matplotlib from reading what is between dollar signs as mathematics."""
-    return legible(name, 56).replace("$", r"\$")
+def _plain(name: str, lines: int = 1) -> str:
+    """Fit a name in about so many lines, and keep dollar signs from starting mathematics."""
+    text = legible(name, lines * _LINE)
+    return (textwrap.fill(text, _LINE) if lines > 1 else text).replace("$", r"\$")
+
+
+def _number(value: float, digits: int = 4) -> str:
+    """Round a number, but write an amount such as 112,500 in full."""
+    text = f"{value:.{digits}g}"
+    return f"{value:,.0f}" if "e+" in text and abs(value) < 1e12 else text
 
 
 def _unproved(proved: bool | None) -> str:
@@ -135,7 +151,7 @@ def _unproved(proved: bool | None) -> str:
 
 def _convergence(chart: _Chart, solution: Solution) -> None:
     history = solution.history or (solution.expected_utility,)
-    name = chart.name(solution.method, f"{solution.expected_utility:.6g}", solution.status)
+    name = chart.name(solution.method, _number(solution.expected_utility, 6), solution.status)
     chart.curve(range(len(history)), history, name, marker="o", markevery=[len(history) - 1])
     chart.bound(solution.upper_bound)
     chart.count_along_x()
@@ -153,7 +169,7 @@ def _memory_value(chart: _Chart, curve: MemoryValue) -> None:
         ax.plot(sizes[proved], values[proved], "o", **ring)  # type: ignore[arg-type]
     if chart.first and len(sizes) <= _MARKED:
         for size, value in zip(sizes, values, strict=True):
-            _mark(ax, f"{value:.4g}", (size, value), (7, -9), "left", "top")
+            _mark(ax, _number(value), (size, value), (7, -9), "left", "top")
     ax.margins(0.1, 0.12)
     chart.count_along_x()
     chart.describe("Value of memory", "Memory states", "Expected utility")
@@ -168,7 +184,7 @@ def _risk_profile(chart: _Chart, risk: RiskProfile) -> None:
     margin = 0.05 * (np.ptp(values) or abs(values[0]) or 1)
     x, y = np.r_[values[0] - margin, values, values[-1] + margin], np.r_[0, below, 1]
     source = "" if risk.exact else f"sample of {risk.samples:,}"
-    name = chart.name("strategy", f"mean {risk.mean:.4g}", source, _unproved(risk.proved))
+    name = chart.name("strategy", f"mean {_number(risk.mean)}", source, _unproved(risk.proved))
     chart.curve(x, y, name, drawstyle="steps-post")
     chart.ax.axvline(risk.mean, **{**_GUIDE, "color": chart.colour, "linestyle": ":"})
     if not risk.exact:
@@ -182,7 +198,7 @@ def _sweep(chart: _Chart, sweep: Sweep) -> None:
     chart.curve(sweep.points, sweep.values, chart.name("best strategy", _unproved(sweep.proved)))
     ax.plot(sweep.points, sweep.held_values, label="present strategy" * chart.first, **_GUIDE)
     if sweep.points[0] <= now <= sweep.points[-1]:
-        ax.axvline(now, label=f"present value {now:.4g}", **{**_GUIDE, "linestyle": ":"})
+        ax.axvline(now, label=f"present value {_number(now)}", **{**_GUIDE, "linestyle": ":"})
     if switches := sweep.switches:
         places, values = [s.at for s in switches], [s.value for s in switches]
         ax.plot(places, values, "D", color=ORANGE, label="strategy switches" * chart.first)
@@ -191,8 +207,8 @@ def _sweep(chart: _Chart, sweep: Sweep) -> None:
         for number, switch in enumerate(switches[:_MARKED]):
             offset = (4 if falls else -4, 6 + 12 * (number % 2))
             side = "left" if falls else "right"
-            _mark(ax, f"{switch.at:.3g}", (switch.at, switch.value), offset, side, "bottom")
-    chart.describe("Sensitivity", _plain(str(sweep.parameter)), "Expected utility")
+            _mark(ax, _number(switch.at, 3), (switch.at, switch.value), offset, side, "bottom")
+    chart.describe("Sensitivity", _plain(str(sweep.parameter), lines=3), "Expected utility")
 
 
 def _tornado(chart: _Chart, tornado: Tornado) -> None:
@@ -208,14 +224,14 @@ def _tornado(chart: _Chart, tornado: Tornado) -> None:
     for row, bar in enumerate(bars):
         ends = sorted([(bar.at_low, bar.low), (bar.at_high, bar.high)])
         (left, first), (right, second) = ends
-        _mark(ax, f"{first:.4g}", (min(left, base), row), (-4, 0), "right", "center")
-        _mark(ax, f"{second:.4g}", (max(right, base), row), (4, 0), "left", "center")
+        _mark(ax, _number(first), (min(left, base), row), (-4, 0), "right", "center")
+        _mark(ax, _number(second), (max(right, base), row), (4, 0), "left", "center")
     ax.axvline(base, color=GREY, linewidth=1.2)
     ax.use_sticky_edges = False
     ax.margins(x=0.16)
     how = "solved again at each end" if tornado.reoptimised else "strategy held"
     names = [str(bar.parameter) for bar in bars]
-    x = f"Expected utility, now {base:.6g}"
+    x = f"Expected utility, now {_number(base, 6)}"
     chart.rows("Tornado", x, names, len(tornado.bars), how, _unproved(tornado.proved))
 
 
@@ -223,7 +239,8 @@ def _ranking(chart: _Chart, ranking: Ranking) -> None:
     names, gains = list(ranking.gains)[:_BARS], list(ranking.gains.values())[:_BARS]
     bars = chart.ax.barh(range(len(gains)), [gain.value for gain in gains], 0.64, color=BLUE)
     texts = [
-        f"{gain.value:.4g}" + ("" if gain.proved else f" ({gain.lower:.3g} to {gain.upper:.3g})")
+        _number(gain.value)
+        + ("" if gain.proved else f" ({_number(gain.lower, 3)} to {_number(gain.upper, 3)})")
         for gain in gains
     ]
     chart.ax.bar_label(bars, texts, padding=4, fontsize="small")
@@ -236,10 +253,16 @@ def _ranking(chart: _Chart, ranking: Ranking) -> None:
 
 def _uncertainty(chart: _Chart, spread: ParameterUncertainty) -> None:
     low, high = spread.interval()
-    heights, edges = np.histogram(spread.values, bins="sturges", density=True)
+    values, size = spread.values, np.abs(spread.values).max()
+    if np.ptp(values) > 1e-9 * size:
+        heights, edges = np.histogram(values, bins="sturges", density=True)
+    else:  # A safe strategy's value differs only by rounding, which leaves no room for bins.
+        half = 0.005 * (size or 1)
+        heights, edges = np.array([0.5 / half]), values[0] + np.array([-half, half])
+        chart.ax.update_datalim([(values[0] - 20 * half, 0), (values[0] + 20 * half, 0)])
     x, y = np.r_[edges[0], edges], np.r_[0, heights, 0]
     proved = _unproved(spread.solution.status == "optimal")
-    name = chart.name("sampled models", f"95% from {low:.4g} to {high:.4g}", proved)
+    name = chart.name("sampled models", f"95% from {_number(low)} to {_number(high)}", proved)
     chart.curve(x, y, name, drawstyle="steps-post")
     chart.shade(x, 0, y)
     chart.describe("Parameter uncertainty", "Expected utility of the strategy", "Density")

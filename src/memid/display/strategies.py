@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from memid.display.drawing import SHAPES, Direction, Drawing, drawing, label
-from memid.display.support import BLUE, GREEN, GREY, ORANGE
+from memid.display.drawing import SHAPES, Direction, Drawing, drawing, label, wrapped
+from memid.display.support import BLUE, GREEN, GREY, ORANGE, legible
 from memid.display.unfolding import RARE, Arcs, Step, Unfolding, Way
 from memid.model.strategy import Strategy
 
@@ -16,6 +16,7 @@ _ARCS_PER_NODE = 3
 _CYCLIC_NODES = 50
 """A graph with cycles is much slower to lay out, so a larger controller is drawn step by step."""
 _LISTED_WAYS = 4
+_CERTAIN = 1 - RARE / 2
 _COLOURS = [
     ("#e2eefa", BLUE),
     ("#fdf3e1", ORANGE),
@@ -41,12 +42,12 @@ def draw_strategy(strategy: Strategy, max_nodes: int, direction: Direction | Non
         steps = unfolding.steps
         if unfolding.stationary and _fits(arcs := unfolding.cycles(), min(share, _CYCLIC_NODES)):
             depth = len(steps)
-            names = f"{steps[0].decision.name} … {steps[-1].decision.name}"
-            titles = [label(names, _sees(steps[1], " …"))]
+            names = f"{legible(steps[0].decision.name)} … {legible(steps[-1].decision.name)}"
+            titles = [wrapped(names, _sees(steps[1], " …"))]
         else:
             depth = _fitting_depth(unfolding, share)
             arcs = unfolding.arcs(depth)
-            titles = [label(step.decision.name, _sees(step)) for step in steps[:depth]]
+            titles = [wrapped(legible(step.decision.name), _sees(step)) for step in steps[:depth]]
         graphs.append((arcs, steps, titles))
         room -= len({head for _, head in arcs})
         shown, rare = shown + depth, rare or unfolding.rare
@@ -78,7 +79,11 @@ def _fitting_depth(unfolding: Unfolding, room: int) -> int:
 
 
 def _sees(step: Step, more: str = "") -> str:
-    return f"sees {', '.join(step.observed)}{more}" if step.observed else ""
+    return f"sees {_joined(step.observed)}{more}" if step.observed else ""
+
+
+def _joined(names: Iterable[str]) -> str:
+    return ", ".join(map(legible, names))
 
 
 def _statements(
@@ -87,7 +92,9 @@ def _statements(
     """Yield one agent's graph, with a frame around the vertices of each step."""
     vertices = sorted({head for _, head in arcs})
     ids = {None: start} | {vertex: f"{start}_{n}" for n, vertex in enumerate(vertices)}
-    if vertices:
+    if vertices and (agent := steps[0].decision.agent) is not None:
+        yield f"{start} [{label(agent)}, {_TITLE}];"
+    elif vertices:
         yield f'{start} [shape=point, width=0.1, height=0.1, color="{GREY}"];'
     for step, members in itertools.groupby(vertices, key=lambda vertex: vertex.step):
         frame = f"cluster_{start}_{step}"
@@ -97,9 +104,10 @@ def _statements(
         yield f"  {frame}_title [{titles[step]}, {_TITLE}];" if beside else f"  {titles[step]};"
         for vertex in members:
             fill, line = _COLOURS[steps[step].decision.states.index(vertex.action) % len(_COLOURS)]
-            memory = [f"memory {', '.join(vertex.memory)}"] if vertex.memory else []
+            memory = [f"memory {_joined(vertex.memory)}"] if vertex.memory else []
+            text = wrapped(legible(vertex.action), *memory)
             yield (
-                f"  {ids[vertex]} [{label(vertex.action, *memory)}, {SHAPES['decision']}, "
+                f"  {ids[vertex]} [{text}, {SHAPES['decision']}, "
                 f'fillcolor="{fill}", color="{line}"];'
             )
             if beside:
@@ -107,15 +115,16 @@ def _statements(
         yield "}"
     exits = Counter(tail for tail, _ in arcs)
     for (tail, head), ways in arcs.items():
-        text = f" [{label(*_described(ways))}]" if exits[tail] > 1 else ""
+        certain = exits[tail] == 1 and all(chance > _CERTAIN for _, chance in ways)
+        text = "" if certain else f" [{wrapped(*_described(ways))}]"
         yield f"{ids[tail]} -> {ids[head]}{text};"
 
 
 def _described(ways: Sequence[Way]) -> list[str]:
     lines = []
     for states, chance in ways[:_LISTED_WAYS]:
-        odds = [] if chance > 1 - RARE / 2 else [f"({chance:.2g})"]
-        lines.append(" ".join([", ".join(states), *odds]).strip())
+        odds = [] if chance > _CERTAIN else [f"({chance:.2g})"]
+        lines.append(" ".join([_joined(states), *odds]).strip())
     if len(ways) > _LISTED_WAYS:
         lines[-1] = f"and {len(ways) - _LISTED_WAYS + 1:,} more"
     return lines

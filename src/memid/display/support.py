@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import importlib
+import unicodedata
 from typing import Any
 
 INSTALL = 'pip install "pygraphviz>=2" matplotlib'
@@ -35,7 +36,16 @@ def legible(name: str, most: int = _LONGEST_NAME) -> str:
     """
     if len(name) > most:
         name = f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+    return "".join(c if _is_text(c) else repr(c)[1:-1] for c in name)
+
+
+def _is_text(character: str) -> bool:
+    """Besides what prints, scripts need their own spaces, and Persian and emoji their joiners."""
+    return (
+        character.isprintable()
+        or character in "\u200c\u200d"
+        or unicodedata.category(character) == "Zs"
+    )
 
 
 def escaped(name: str) -> str:
