@@ -18,7 +18,8 @@ STYLE = {
 if __name__ == "__main__":
     memid.draw(memid.problems.oil_wildcatter().with_memory(2)).save(IMAGES / "diagram.svg")
 
-    curve = memid.value_of_memory(memid.problems.tiger(10), range(1, 7), layout="controller")
+    tiger = memid.problems.tiger(10)
+    curve = memid.value_of_memory(tiger, range(1, 7), layout="controller", restarts=12)
     print(curve)
     with plt.rc_context(STYLE):
         ax = memid.plot(curve)
