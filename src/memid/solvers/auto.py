@@ -6,6 +6,7 @@ import math
 from contextlib import suppress
 
 from memid.errors import ModelError, TooLargeError
+from memid.inference.circuit import WORK_PER_SECOND
 from memid.model.diagram import InfluenceDiagram
 from memid.model.information import Information
 from memid.model.memory import Layout, MemoryStates
@@ -25,6 +26,8 @@ _TEAM = {2: 0.05, **dict.fromkeys((4, 6, 8, 12, 16, 24, 32, 48, 64), 0.22)}
 Spare states make the search much easier, and for one agent they cost little. In a team the agents'
 states multiply, and coordination takes many restarts, so the memory grows slowly.
 """
+_LEAST_TEAM_WORK = 20 * WORK_PER_SECOND
+"""Under a short time limit, a team does better to search few sizes well than to start on many."""
 _PROPAGATIONS = 15
 """Observations are dropped until the budget pays for this many propagations."""
 _PROVABLE = 50
@@ -147,7 +150,10 @@ def _grow(attempt: Attempt) -> None:
         layout, space = option
         before = attempt.value
         start = fitted(previous[1], space.diagram) if previous and previous[0] == layout else None
-        run = attempt.search(space, start, min(attempt.left, share * settings.work))
+        work = min(attempt.left, share * settings.work)
+        if settings.time_limit and not alone:
+            work = max(work, share * _LEAST_TEAM_WORK)
+        run = attempt.search(space, start, work)
         previous = layout, space.strategy(run.tables)
         tried.append(f"{size} ({layout}): {run.value:.8g}")
         failures = 0 if attempt.value > before else failures + 1
