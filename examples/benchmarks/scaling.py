@@ -11,6 +11,17 @@ import memid
 from memid import problems
 
 
+def em_step(diagram):
+    strategy = memid.Strategy.uniform(diagram)
+    memid.m_step(diagram, strategy, memid.e_step(diagram, strategy, one_pass=True))
+
+
+def from_scratch(steps):
+    diagram = problems.tiger(steps).with_memory(5)
+    memid.plan(diagram)
+    em_step(diagram)
+
+
 def stages(steps):
     diagram = problems.tiger(steps)
     converted = diagram.with_memory(5)
@@ -19,13 +30,15 @@ def stages(steps):
         "Build": partial(problems.tiger, steps),
         "Convert": partial(diagram.with_memory, 5),
         "Plan": partial(memid.plan, converted),
+        "One EM step, with its own plan": partial(em_step, converted),
+        "All four": partial(from_scratch, steps),
         "Solve with 10 EM steps": partial(solve, method="em", max_iterations=10),
         "Solve with one greedy climb": partial(solve, method="search", max_iterations=0),
     }
 
 
 def row(name, short, long):
-    times = [measure.median_time(work)[0] for work in (short, long)]
+    times = [measure.median_time(work, runs=11)[0] for work in (short, long)]
     peaks = [measure.traced_peak(work) for work in (short, long)]
     return (
         name,
