@@ -5,6 +5,7 @@ python examples/benchmarks/scaling.py
 
 import measure  # isort: skip
 
+import statistics
 from functools import partial
 
 import memid
@@ -38,7 +39,12 @@ def stages(steps):
 
 
 def row(name, short, long):
-    times = [measure.median_time(work, runs=11)[0] for work in (short, long)]
+    # The two sizes take turns, so that a drift in the machine's speed reaches both.
+    rounds = [
+        (measure.median_time(short, patience=1)[0], measure.median_time(long, runs=1)[0])
+        for _ in range(9)
+    ]
+    times = [statistics.median(column) for column in zip(*rounds, strict=True)]
     peaks = [measure.traced_peak(work) for work in (short, long)]
     return (
         name,
