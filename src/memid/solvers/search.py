@@ -119,12 +119,11 @@ class _Search:
         # A relay needs a memory that decisions read beside their observations, as in Algorithm 1.
         beside = {p for names in space.parents.values() if len(names) > 1 for p in names}
         direct = {names[0] for names in space.parents.values() if len(names) == 1}
+        candidates = beside - direct - set(climber.tied)
         self.relays = [
             name
             for name in self.names
-            if space.diagram[name].kind == "memory"
-            and space.parents[name]
-            and name in beside - direct - set(climber.tied)
+            if name in candidates and space.diagram[name].kind == "memory" and space.parents[name]
         ]
         self.patience = _PATIENCE + 2 * self.steps if self.names else 0
 

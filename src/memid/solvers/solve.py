@@ -180,16 +180,16 @@ def _auto(attempt: Attempt) -> Solution | None:
     try:
         auto.approximate(attempt)
     except TooLargeError as error:
+        if not free or tied_policies(attempt.diagram):
+            raise
         # Elimination can fit where the search does not, though it may have been judged too slow.
         elimination, program = plan_exact(attempt.diagram, settings.max_bytes)
-        if not free or not program or exact_bytes(elimination, program) > settings.max_bytes:
+        if not program or exact_bytes(elimination, program) > settings.max_bytes:
             raise
         if solution := solve_exactly(
             attempt.diagram, settings.max_bytes, math.inf, attempt.monitor
         ):
             return solution
-        if tied_policies(attempt.diagram):
-            raise
         seconds = program.work / WORK_PER_SECOND
         raise TooLargeError(
             f"{error} The exact solution fits, but takes about {seconds:.0f} s; raise time_limit."
