@@ -23,6 +23,25 @@ class Case(NamedTuple):
         return diagram
 
 
+_WELDING = Case(
+    -12.75,
+    -12.75,
+    [
+        ("chance", "Crack", ["no", "yes"], [], [0.75, 0.25]),
+        ("decision", "Scan", ["no", "yes"], [], None),
+        (
+            "chance",
+            "Echo",
+            ["clear", "flaw", "skipped"],
+            ["Scan", "Crack"],
+            [[[0.0, 0.0, 1.0], [0.0, 0.0, 1.0]], [[0.95, 0.05, 0.0], [0.2, 0.8, 0.0]]],
+        ),
+        ("decision", "Weld", ["no", "yes"], ["Scan", "Echo"], None),
+        ("utility", "Fee", None, ["Scan"], [0.0, -3.0]),
+        ("utility", "Loss", None, ["Crack", "Weld"], [[0.0, -20.0], [-100.0, -20.0]]),
+    ],
+)
+
 CASES = {
     "evidence_normalised": Case(
         2.0,
@@ -65,60 +84,9 @@ CASES = {
             ),
         ],
     ),
-    "imposed_policy": Case(
-        -12.75,
-        -12.75,
-        [
-            ("chance", "Crack", ["no", "yes"], [], [0.75, 0.25]),
-            ("decision", "Scan", ["no", "yes"], [], None),
-            (
-                "chance",
-                "Echo",
-                ["clear", "flaw", "skipped"],
-                ["Scan", "Crack"],
-                [[[0.0, 0.0, 1.0], [0.0, 0.0, 1.0]], [[0.95, 0.05, 0.0], [0.2, 0.8, 0.0]]],
-            ),
-            ("decision", "Weld", ["no", "yes"], ["Scan", "Echo"], None),
-            ("utility", "Fee", None, ["Scan"], [0.0, -3.0]),
-            ("utility", "Loss", None, ["Crack", "Weld"], [[0.0, -20.0], [-100.0, -20.0]]),
-        ],
-    ),
-    "impossible_evidence": Case(
-        -12.75,
-        -12.75,
-        [
-            ("chance", "Crack", ["no", "yes"], [], [0.75, 0.25]),
-            ("decision", "Scan", ["no", "yes"], [], None),
-            (
-                "chance",
-                "Echo",
-                ["clear", "flaw", "skipped"],
-                ["Scan", "Crack"],
-                [[[0.0, 0.0, 1.0], [0.0, 0.0, 1.0]], [[0.95, 0.05, 0.0], [0.2, 0.8, 0.0]]],
-            ),
-            ("decision", "Weld", ["no", "yes"], ["Scan", "Echo"], None),
-            ("utility", "Fee", None, ["Scan"], [0.0, -3.0]),
-            ("utility", "Loss", None, ["Crack", "Weld"], [[0.0, -20.0], [-100.0, -20.0]]),
-        ],
-    ),
-    "impossible_observation": Case(
-        -12.75,
-        -12.75,
-        [
-            ("chance", "Crack", ["no", "yes"], [], [0.75, 0.25]),
-            ("decision", "Scan", ["no", "yes"], [], None),
-            (
-                "chance",
-                "Echo",
-                ["clear", "flaw", "skipped"],
-                ["Scan", "Crack"],
-                [[[0.0, 0.0, 1.0], [0.0, 0.0, 1.0]], [[0.95, 0.05, 0.0], [0.2, 0.8, 0.0]]],
-            ),
-            ("decision", "Weld", ["no", "yes"], ["Scan", "Echo"], None),
-            ("utility", "Fee", None, ["Scan"], [0.0, -3.0]),
-            ("utility", "Loss", None, ["Crack", "Weld"], [[0.0, -20.0], [-100.0, -20.0]]),
-        ],
-    ),
+    "imposed_policy": _WELDING,
+    "impossible_evidence": _WELDING,
+    "impossible_observation": _WELDING,
     "missing_table": Case(
         26.95,
         26.95,

@@ -80,11 +80,16 @@ def tied_with(diagram: InfluenceDiagram, names: Iterable[str]) -> set[str]:
     return found
 
 
+def tied_by_row(diagram: InfluenceDiagram) -> set[str]:
+    """Return the nodes that share rows, and all those linked to them."""
+    return tied_with(diagram, (name for rows in diagram.shared_rows for name, _ in rows))
+
+
 def fixed_memories(diagram: InfluenceDiagram) -> set[str]:
     """Return the memory nodes whose states a given table, a mask or a shared row depends on."""
     fixed: set[str] = set()
     for node in diagram.nodes:
         fixed.update(constraint(node)[0] if node.has_policy else node.parents)
-    for name in tied_with(diagram, (name for rows in diagram.shared_rows for name, _ in rows)):
+    for name in tied_by_row(diagram):
         fixed.update((name, *diagram[name].parents))
     return {name for name in fixed if diagram[name].kind == "memory"}

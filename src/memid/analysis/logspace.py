@@ -44,7 +44,7 @@ class LogCircuit(Circuit):
         return tuple(self._names[v] for v in scope)
 
     def product(self, factors: Iterable[Factor]) -> Factor:
-        ordered = sorted(factors, key=lambda factor: volume(factor.scope, self.sizes))
+        ordered = sorted(factors, key=lambda factor: factor.size)
         return reduce(partial(self.elementwise, np.add), ordered or [self.input((), 0.0)])
 
     def contract(self, a: Factor, b: Factor, keep: Collection[int]) -> Factor:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from memid.analysis.editing import tied_with
+from memid.analysis.editing import tied_by_row
 from memid.analysis.logspace import Buckets, LogCircuit, log
 from memid.errors import TooLargeError
 from memid.inference.circuit import WORK_PER_SECOND, Cache, Factor, Limit, Program
@@ -149,7 +149,7 @@ class Product:
 
         for name in slopes:
             put([name], self.tables[name])
-        by_row = tied_with(diagram, (name for rows in diagram.shared_rows for name, _ in rows))
+        by_row = tied_by_row(diagram)
         groups = list(dict.fromkeys(diagram.group(n) for n in reversed(slopes) if n not in by_row))
         gaining = True
         while gaining and cache.work < _IMPROVING_WORK:

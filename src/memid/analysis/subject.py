@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from memid.errors import ModelError
 from memid.inference.queries import Query
 from memid.model.diagram import InfluenceDiagram
+from memid.model.printed import aligned
 from memid.model.solution import Solution
 from memid.model.strategy import Strategy
 from memid.solvers.attempt import EM_RESTARTS
@@ -71,9 +72,7 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[str | float]], count:
     cells = [list(header)]
     for _, row in zip(range(PRINTED_ROWS), rows, strict=False):
         cells.append([cell if isinstance(cell, str) else f"{cell:.6g}" for cell in row])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [" | ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    lines.insert(1, "-+-".join("-" * width for width in widths))
+    lines = aligned(cells)
     if count > PRINTED_ROWS:
         lines.append(f"... and {count - PRINTED_ROWS:,} more rows")
     return lines

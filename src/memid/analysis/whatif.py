@@ -12,10 +12,10 @@ from memid.analysis.logspace import Buckets, LogCircuit, log
 from memid.errors import ModelError, listed
 from memid.inference.circuit import Factor, Limit, Program
 from memid.inference.ordering import merge_order
-from memid.inference.queries import Query
+from memid.inference.queries import Query, observed_states
 from memid.model.diagram import InfluenceDiagram, check_complete, table_of
 from memid.model.information import Information, constraint
-from memid.model.nodes import Array, Node, state_index
+from memid.model.nodes import Array, Node
 from memid.model.options import DEFAULT_MAX_BYTES, byte_limit
 from memid.model.policy import Policy
 from memid.model.relevance import ancestors, full_parents, tied_policies
@@ -118,13 +118,7 @@ def with_evidence(
     """
     check_complete(diagram)
     max_bytes = byte_limit(max_bytes)
-    if not isinstance(evidence, Mapping):
-        raise ModelError(f"evidence must map names of nodes to states, not {evidence!r}.")
-    found = {}
-    for name, state in evidence.items():
-        if diagram[name].kind == "utility":
-            raise ModelError(f"Node {name!r} is a utility; give evidence on its parents.")
-        found[name] = state_index(name, diagram[name].states, state)
+    found = observed_states(diagram, evidence)
     if shared := sorted(tied_policies(diagram).intersection(found)):
         raise ModelError(
             f"Node {shared[0]!r} shares its policy, so its action cannot be fixed alone; impose "

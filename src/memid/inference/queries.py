@@ -105,6 +105,18 @@ def utility_names(diagram: InfluenceDiagram) -> list[str]:
     return [node.name for node in diagram.nodes if node.kind == "utility"]
 
 
+def observed_states(diagram: InfluenceDiagram, evidence: Mapping[str, str]) -> dict[str, int]:
+    """Check `evidence`, and return the position of each observed node's state."""
+    if not isinstance(evidence, Mapping):
+        raise ModelError(f"evidence must map names of nodes to states, not {evidence!r}.")
+    found = {}
+    for name, state in evidence.items():
+        if diagram[name].kind == "utility":
+            raise ModelError(f"Node {name!r} is a utility; give evidence on its parents.")
+        found[name] = state_index(name, diagram[name].states, state)
+    return found
+
+
 def reachable(
     diagram: InfluenceDiagram,
     parents: Parents,
@@ -167,17 +179,11 @@ class Query:
                 f"The answer depends on what is done at {listed(free)}; pass a strategy, such as "
                 "a solution's or Strategy.uniform(diagram)."
             )
-        if evidence is not None and not isinstance(evidence, Mapping):
-            raise ModelError(f"evidence must map names of nodes to states, not {evidence!r}.")
         self.diagram, self.max_bytes = diagram, byte_limit(max_bytes)
         self.strategy = Strategy(diagram, {} if strategy is None else strategy)
         self.parents = {name: policy.parents for name, policy in self.strategy.items()}
         self.tables = {name: policy.table for name, policy in self.strategy.items()}
-        self.evidence = {}
-        for name, state in (evidence or {}).items():
-            if diagram[name].kind == "utility":
-                raise ModelError(f"Node {name!r} is a utility; give evidence on its parents.")
-            self.evidence[name] = state_index(name, diagram[name].states, state)
+        self.evidence = {} if evidence is None else observed_states(diagram, evidence)
 
     def network(self, targets: Iterable[str]) -> Network:
         return Network(self.diagram, self.parents, targets, evidence=self.evidence)

@@ -12,7 +12,7 @@ import numpy as np
 
 from memid.errors import ModelError
 from memid.model.nodes import Array, ArrayRecord, Kind, Mask
-from memid.model.printed import Printed
+from memid.model.printed import Printed, aligned
 from memid.model.tables import EXACT, Axes
 
 Situation: TypeAlias = Mapping[str, str] | Sequence[str]
@@ -110,9 +110,7 @@ class Policy(ArrayRecord, Printed):
         lines: list[tuple[str, ...]] = [(*self.parents, self.name)]
         for situation, choice, reachable in itertools.islice(self.rows(), PRINTED_ROWS):
             lines.append((*situation, choice if reachable else f"{choice} (unreachable)"))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = [" | ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        text.insert(1, "-+-".join("-" * width for width in widths))
+        text = aligned(lines)
         if (hidden := math.prod(self.table.shape[:-1]) - PRINTED_ROWS) > 0:
             text.append(f"... and {hidden:,} more rows; rows() yields them all")
         return "\n".join(text)

@@ -1,6 +1,8 @@
-"""How results that are made to be printed appear in IPython and in notebooks."""
+"""Results as text: tables, and how they appear in IPython and in notebooks."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 
 class Printed:
@@ -8,3 +10,11 @@ class Printed:
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return {"text/plain": str(self)}
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out a header and its rows as lines of text, with a rule between them."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [" | ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines.insert(1, "-+-".join("-" * width for width in widths))
+    return lines
