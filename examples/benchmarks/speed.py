@@ -250,6 +250,8 @@ def memory():
     ]
     pomdp = memid.read(UAI / "pomdp8-14_9_3_12_4.uai").with_memory(2)
     cases += [("`pomdp8`, 2 states", pomdp, method) for method in ("em", "search")]
+    long = problems.tiger(20).with_memory(200)
+    cases += [("Tiger, 20 steps, 200 states", long, method) for method in ("em", "search")]
     measure.print_table(
         ["Diagram", "Method", "Planned", "Measured", "Ratio"], (row(*case) for case in cases)
     )
